@@ -1,0 +1,21 @@
+# @package _global_
+defaults:
+  - common/off_policy
+  - _self_
+  - override /replay: uniform
+
+algo:
+  _target_: rlrun.algos.dqn.DQN
+  needs:
+    actions: [discrete]  # the kinds that it can choose
+    networks: [q]  # one Q network, which is its own policy
+  rollout_steps: 4  # steps per env between rounds of learning
+  batch_size: 64  # rows per gradient step
+  lr: 1.0e-3  # learning rate
+  max_grad_norm: 10.0  # null turns clipping off
+  target_every: 500  # env steps between copies to the target network
+  double: true  # the online network chooses the action that the target network scores
+  dueling: false  # Q as a value plus centred advantages
+  epsilon: 1.0  # the chance of a random action at the start
+  epsilon_end: 0.05  # and from the end of its decay
+  epsilon_fraction: 0.2  # the share of total_steps that the decay takes

@@ -1,0 +1,1 @@
+central: false  # the critic sees what its actor sees

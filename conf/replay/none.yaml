@@ -1,0 +1,1 @@
+_target_: rlrun.experience.strategies.OnPolicy  # learns from each rollout once

@@ -1,0 +1,1 @@
+backend: inline  # envs step in the learner's process, and runs repeat bit for bit

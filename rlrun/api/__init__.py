@@ -1,0 +1,1 @@
+"""Builds a run's objects from its config: train, load, resume, export, report."""

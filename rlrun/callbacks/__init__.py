@@ -1,0 +1,1 @@
+"""The hooks into a run, and the callbacks that ship with rlrun."""

@@ -1,0 +1,1 @@
+"""Composing and checking a run's config, without torch."""

@@ -1,0 +1,1 @@
+"""The batch, the interfaces between layers, return estimators and distributions."""

@@ -1,0 +1,9 @@
+"""The two errors whose message is the whole story. Any other exception shows its traceback."""
+
+
+class Refusal(ValueError):
+    """A request that cannot be served. The message gives the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """A fault that rlrun detected in a running job, such as a NaN reward."""

@@ -1,0 +1,38 @@
+"""Finding the user's own code by name."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlrun.core.errors import Refusal
+
+
+def find_modules_in_working_directory() -> None:
+    """A console script, unlike `python`, starts without the working directory on its path."""
+    here = str(Path.cwd())
+    if here not in sys.path:
+        sys.path.insert(0, here)
+    importlib.invalidate_caches()
+
+
+def resolve(name: str, key: str) -> Any:
+    """The object called `module:name` or `module.name`, which the config holds at `key`."""
+    find_modules_in_working_directory()
+    module_name, _, attribute = name.partition(":") if ":" in name else name.rpartition(".")
+    if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
+        raise Refusal(f"{key}={name} does not name a Python object. Write it as module:name.")
+    try:
+        importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the module exists, and one of its own imports failed
+        raise Refusal(
+            f"{key}={name}: there is no module '{error.name}'. "
+            "Install it, or run from the folder that holds it."
+        ) from None
+    try:
+        return pkgutil.resolve_name(f"{module_name}:{attribute}")
+    except AttributeError:
+        raise Refusal(f"{key}={name}: module '{module_name}' has no '{attribute}'.") from None

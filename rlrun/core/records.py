@@ -1,0 +1,78 @@
+"""What collecting and learning report to the rest of a run."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from rlrun.core.batch import Array, Batch
+
+# What `state_dict` returns: nested dicts and lists of JSON values, NumPy arrays and tensors.
+State: TypeAlias = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Step:
+    """One call of `env.step`, in the env's own types: with PettingZoo, dicts keyed by agent."""
+
+    env: int
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    info: Any
+    ended: bool  # the episode is over for every agent
+
+
+@dataclass(slots=True)
+class Episode:
+    env: int
+    length: int
+    returns: dict[str, float]  # by agent, for those that took part
+    info: dict[str, float] = field(default_factory=dict)  # the `env.log_info` keys
+
+    @property
+    def team_return(self) -> float:
+        return sum(self.returns.values())
+
+    @property
+    def mean_return(self) -> float:
+        return self.team_return / len(self.returns)
+
+
+@dataclass(slots=True)
+class Update:
+    """What the learner used, row for row with the batch, in the env's reward units."""
+
+    value: Array  # for Q-learners, Q of the action taken
+    target: Array
+    advantage: Array  # before any normalisation; for Q-learners, the TD error
+
+
+@dataclass(slots=True)
+class Gradient:
+    """What an A3C worker learned from its rollout."""
+
+    arrays: dict[str, Array]  # by network
+    update: Update
+    metrics: dict[str, float]
+    stop: bool = False  # a callback in the worker called `run.stop()`
+
+
+@dataclass(slots=True)
+class Rollout:
+    batch: Batch
+    steps: int  # calls of `env.step`
+    envs: list[int]  # which env each column came from
+    events: list[Step | Episode]  # in order; steps are recorded only if a callback wants them
+    env_seconds: float = 0.0
+    acting_seconds: float = 0.0
+    gradient: Gradient | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    mean: float
+    std: float

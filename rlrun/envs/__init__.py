@@ -1,0 +1,1 @@
+"""Gymnasium and PettingZoo envs behind one array interface, wrappers and demo envs."""

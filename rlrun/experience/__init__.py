@@ -1,0 +1,1 @@
+"""The collector, the replay buffer and the strategies that fill it."""

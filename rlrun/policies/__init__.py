@@ -1,0 +1,1 @@
+"""Acting: NumPy in, NumPy out."""

@@ -1,0 +1,1 @@
+"""Where actors run: in this process, in spawned ones, or on Ray."""

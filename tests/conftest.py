@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Set before anything imports MLflow or Ray, whose defaults reach the network.
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty working directory, as a user would start from."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
