@@ -1,0 +1,47 @@
+"""Keys and values in the forms that MLflow accepts: it drops a whole batch for one bad entry."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+FOLDER_TAG = "run_folder"
+SWEEP_TAG = "sweep"  # marks a sweep's parent, which is no training run
+RESUMED_PREFIX = "resumed."  # params cannot be rewritten, so a changed one becomes this tag
+
+_MAX_KEY = 250 - len(RESUMED_PREFIX)
+_MAX_VALUE = 6000
+
+
+def mlflow_key(name: str) -> str:
+    """`name` itself where MLflow allows it; else its likeness, with a checksum to keep it apart."""
+    parts = re.sub(r"[^\w./ :-]", "_", name).split("/")
+    key = "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)
+    if key == name and len(key) <= _MAX_KEY:
+        return key
+    return f"{key[: _MAX_KEY - 9]}-{_checksum(name)}"
+
+
+def mlflow_value(value: object) -> str:
+    """Text that MLflow stores whole. Long values that differ still differ when cut."""
+    text = str(value).encode(errors="backslashreplace").decode()
+    return text if len(text) <= _MAX_VALUE else f"{text[: _MAX_VALUE - 12]}... {_checksum(text)}"
+
+
+def flatten(config: Mapping[str, Any]) -> dict[str, str]:
+    """A nested config as params: {"algo": {"lr": 0.1}} gives {"algo.lr": "0.1"}."""
+    flat = {}
+
+    def visit(node: Mapping[Any, Any], prefix: str) -> None:
+        for name, value in node.items():
+            if isinstance(value, Mapping) and value:
+                visit(value, f"{prefix}{name}.")
+            else:
+                flat[mlflow_key(f"{prefix}{name}")] = mlflow_value(value)
+
+    visit(config, "")
+    return flat
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
