@@ -1,0 +1,91 @@
+"""Calling the constructor of an env or a wrapper with arguments from the config."""
+
+import difflib
+import inspect
+import re
+import site
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from gymnasium.error import DependencyNotInstalled
+
+from rlrun.core.errors import Refusal, RunError
+
+LIBRARY_FOLDERS = [
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    sysconfig.get_path("stdlib"),
+    Path(__file__).parents[1],
+]
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A sentence to append to a refusal, or nothing if no name is close."""
+    by_lower = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]}?" if close else ""
+
+
+def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # a compiled constructor
+        return {}
+
+
+@contextmanager
+def refusing(subject: str) -> Iterator[None]:
+    """Turns a library's exception into a Refusal. One in the user's code keeps its traceback."""
+    try:
+        yield
+    except (Refusal, RunError):
+        raise
+    except Exception as error:
+        if _involves_users_code(error):
+            raise
+        if isinstance(error, DependencyNotInstalled | ImportError) and "pip install" in str(error):
+            raise Refusal(f"{subject}: {error}") from None
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            module = error.name.partition(".")[0]
+            raise Refusal(f"{subject} needs '{module}': pip install {module}") from None
+        cause = " ".join(str(error).split())[:400]
+        raise Refusal(f"{subject} failed with {type(error).__name__}: {cause}") from error
+
+
+def construct(
+    function: Callable[..., Any], kwargs: Mapping[str, Any], subject: str, signature_of: Any = None
+) -> Any:
+    """`function(**kwargs)` on a private copy of the arguments, with wrong names refused."""
+    known = parameters(signature_of or function)
+    arguments = deepcopy(dict(kwargs))
+    for name, value in arguments.items():
+        # YAML has no tuples, and some wrappers insist on one.
+        wanted = str(known[name].annotation).lower() if name in known else ""
+        if isinstance(value, list) and "tuple" in wanted and "list" not in wanted:
+            arguments[name] = tuple(value)
+    with refusing(subject):
+        try:
+            return function(**arguments)
+        except TypeError as error:
+            found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if not found or found[1] not in arguments:
+                raise
+            hint = nearest(found[1], set(known) - {found[1]})
+            if found[1] == "render_mode":
+                hint = " A video needs an env that takes render_mode='rgb_array'."
+            raise Refusal(f"{subject} takes no argument '{found[1]}'.{hint}") from None
+
+
+def _involves_users_code(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    names = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # A relative name is a library's compiled source; <stdin> is the user at a prompt.
+    files = [Path(name) for name in names if Path(name).is_absolute() or name == "<stdin>"]
+    theirs = any(not any(map(file.is_relative_to, LIBRARY_FOLDERS)) for file in files)
+    return theirs or _involves_users_code(error.__cause__)

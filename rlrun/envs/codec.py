@@ -1,0 +1,182 @@
+"""Between an env's own types and arrays. A saved policy carries its codec, and needs no env."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Space
+
+from rlrun.core.batch import Array, Obs
+from rlrun.core.errors import RunError
+from rlrun.core.spec import EnvSpec
+from rlrun.envs.actions import ActionLayout, share_action_spec
+from rlrun.envs.observations import ObservationLayout, share_observation_spec
+from rlrun.envs.spaces import Mismatch, space_from_json, space_to_json
+from rlrun.envs.state import MASK_KEY, GlobalState, joined_state
+
+SINGLE_AGENT = "agent"
+LATE_MASK = (
+    "The env gave an action mask, but none at its first reset. "
+    f"Give {MASK_KEY!r} with every reset and step, or never."
+)
+LOST_MASK = f"The action mask is missing. Give {MASK_KEY!r} with every reset and step, or never."
+NO_ACTION = "The action mask leaves no legal action. End the episode there, or allow a no-op."
+
+
+class Codec:
+    def __init__(
+        self,
+        observation_spaces: Sequence[Space[Any]],
+        action_spaces: Sequence[Space[Any]],
+        *,
+        agents: Sequence[Any] | None = None,  # PettingZoo's names; None for Gymnasium
+        masked: bool = False,
+        state: GlobalState | None = None,
+    ) -> None:
+        self.multi_agent = agents is not None
+        self.agents = [SINGLE_AGENT] if agents is None else list(agents)
+        self.observation_layouts = [ObservationLayout(space) for space in observation_spaces]
+        self.action_layouts = [ActionLayout(space) for space in action_spaces]
+        self.state = state
+        obs = share_observation_spec(self.observation_layouts)
+        action = share_action_spec(self.action_layouts)
+        if state is not None and state.source == "joined":
+            width = prod(obs.local_shape) + (obs.vector_size if obs.images else 0)
+            state.shape = (len(self.agents) * width,)
+        padded = not all(layout.full_mask.all() for layout in self.action_layouts)
+        self.spec = EnvSpec(
+            obs,
+            action,
+            tuple(map(str, self.agents)),
+            0 if state is None else state.size,
+            bool(action.choices) and (masked or padded),
+        )
+        self._positions = {agent: position for position, agent in enumerate(self.agents)}
+
+    def encode(self, obs: Any, info: Any = None, state: Any = None) -> tuple[Obs, Array]:
+        """One env's observation, leading with [N], and which agents it holds."""
+        observations = self.by_position(obs)
+        alive = np.array([position in observations for position in range(len(self.agents))])
+        return self.pack(observations, info, state, observations)[0], alive
+
+    def by_position(self, values: Any) -> dict[int, Any]:
+        """The env's observations or actions, keyed by place on the agent axis."""
+        if not self.multi_agent:
+            return {0: values}
+        if not isinstance(values, Mapping) or not values.keys() <= self._positions.keys():
+            found = list(values) if isinstance(values, Mapping) else type(values).__name__
+            raise Mismatch(f"Expected a dict keyed by the agents {self.agents}, but got {found}.")
+        return {self._positions[agent]: value for agent, value in values.items()}
+
+    def agent_info(self, info: Any, position: int) -> Mapping[str, Any]:
+        if info and self.multi_agent:
+            info = info.get(self.agents[position])
+        return info or {}
+
+    def pack(
+        self, observations: Mapping[int, Any], info: Any, state: Any, acting: Collection[int]
+    ) -> tuple[Obs, set[int]]:
+        """The arrays, and who gave a mask. Agents that are not `acting` have just ended."""
+        spec, count = self.spec, len(self.agents)
+        obs = Obs(np.zeros((count, *spec.obs.local_shape), self.observation_layouts[0].dtype))
+        if spec.obs.images and spec.obs.vector_size:
+            obs.vector = np.zeros((count, spec.obs.vector_size), np.float32)
+        if spec.masked:
+            obs.mask = np.ones((count, sum(spec.action.choices)), bool)
+        gave_mask = set()
+        for position, one in observations.items():
+            mask = find_mask(one, self.agent_info(info, position))
+            try:
+                obs.local[position], vector = self.observation_layouts[position].encode(one)
+                if vector is not None:
+                    obs.vector[position] = vector
+                if spec.masked:
+                    obs.mask[position] = self._legal(position, mask, position in acting)
+                elif mask is not None and position in acting and spec.action.choices:
+                    raise Mismatch(LATE_MASK)
+            except (Mismatch, RunError) as error:
+                raise type(error)(f"{self.who(position)}{error}") from None
+            if mask is not None:
+                gave_mask.add(position)
+        obs.state = self._state(obs, observations, info, state)
+        return obs, gave_mask
+
+    def who(self, position: int) -> str:
+        """The start of a message about one agent."""
+        return f"Agent {self.agents[position]!r}: " if self.multi_agent else ""
+
+    def _legal(self, position: int, mask: Any, acting: bool) -> Array:
+        layout = self.action_layouts[position]
+        if mask is not None:
+            legal = layout.encode_mask(mask)
+            if layout.can_act(legal):
+                return legal
+            if acting:
+                raise RunError(NO_ACTION)
+        return layout.full_mask
+
+    def _state(self, obs: Obs, observations: Mapping[int, Any], info: Any, value: Any) -> Array:
+        if self.state is None:
+            return None
+        if value is None and self.state.source == "joined":
+            vector = None if obs.vector is None else obs.vector[None]
+            return joined_state(self.spec.obs, obs.local[None], vector)[0]
+        if value is None:
+            positions = sorted(observations)
+            infos = [*(self.agent_info(info, position) for position in positions), info]
+            value = self.state.find([observations[position] for position in positions], infos)
+        return None if value is None else self.state.encode(value)
+
+    def decode_action(self, action: Array, alive: Array) -> Any:
+        if not self.multi_agent:
+            return self.action_layouts[0].decode(action[0])
+        return {
+            agent: self.action_layouts[position].decode(action[position])
+            for position, agent in enumerate(self.agents)
+            if alive[position]
+        }
+
+    def encode_action(self, env_action: Any) -> Array:
+        rows = np.zeros((len(self.agents), self.spec.action.size), self.action_layouts[0].dtype)
+        for position, action in self.by_position(env_action).items():
+            rows[position] = self.action_layouts[position].encode(action)
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            "agents": self.agents if self.multi_agent else None,
+            "observations": [space_to_json(layout.space) for layout in self.observation_layouts],
+            "actions": [space_to_json(layout.space) for layout in self.action_layouts],
+            "masked": self.spec.masked,
+            "state": state
+            and {
+                "source": state.source,
+                "key": state.key,
+                "shape": list(state.shape),
+                "space": state.layout and space_to_json(state.layout.space),
+            },
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Codec:
+        state = None
+        if saved := data["state"]:
+            state = GlobalState(saved["source"], saved["key"], tuple(saved["shape"]))
+            if saved["space"]:
+                state.layout = ObservationLayout(space_from_json(saved["space"]), find_images=False)
+        return Codec(
+            [space_from_json(space) for space in data["observations"]],
+            [space_from_json(space) for space in data["actions"]],
+            agents=data["agents"],
+            masked=data["masked"],
+            state=state,
+        )
+
+
+def find_mask(obs: Any, info: Mapping[str, Any]) -> Any:
+    mask = obs.get(MASK_KEY) if isinstance(obs, Mapping) else None
+    return info.get(MASK_KEY) if mask is None else mask

@@ -1,0 +1,164 @@
+"""One agent's observations as the arrays that a model reads."""
+
+import logging
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, flatdim
+
+from rlrun.core.batch import Array
+from rlrun.core.errors import Refusal
+from rlrun.core.spec import ImageSpec, ObsSpec
+from rlrun.envs.spaces import Leaf, Mismatch, Path, all_finite, label, leaf_value, leaves, numbers
+
+SMALLEST_2D_PICTURE = 16  # fewer rows or columns than this is more likely a table, or stacked RAM
+
+
+class ObservationLayout:
+    """Leaves are joined in the space's order, categorical ones one-hot, images apart."""
+
+    def __init__(self, space: Space[Any], *, find_images: bool = True) -> None:
+        self.space = space
+        self.leaves = list(leaves(space, "observation"))
+        self.images = [_image_spec(leaf) if find_images else None for _, leaf in self.leaves]
+        parts = list(zip(self.leaves, self.images, strict=True))
+        self.vector_size = sum(flatdim(leaf) for (_, leaf), image in parts if image is None)
+        self.spec = ObsSpec(self.vector_size, tuple(image for image in self.images if image))
+        if not self.vector_size and not self.spec.images:
+            raise Refusal(
+                "The env's observation leaves the actor nothing to see, once text, the action mask "
+                "and the global state are taken out. Add to it, or change env.state.source."
+            )
+        in_bytes = self.spec.images or all(_fits_bytes(leaf) for _, leaf in self.leaves)
+        self.dtype: Any = np.uint8 if in_bytes else np.float32
+        self._plain_shape = space.shape if isinstance(space, Box) and not in_bytes else None
+
+    def encode(self, obs: Any) -> tuple[Array, Array]:
+        """`Obs.local` and `Obs.vector` for one observation, with no leading axis."""
+        local, vector = self.encode_many([obs])
+        return local[0, 0], None if vector is None else vector[0, 0]
+
+    def encode_many(self, observations: Sequence[Any]) -> tuple[Array, Array]:
+        """The same for a list of B observations, leading with [B, 1]."""
+        if self._plain_shape is not None:
+            try:
+                local = np.array(observations, np.float32)
+                if local.shape[1:] == self._plain_shape:
+                    return local.reshape(len(local), 1, -1), None
+            except (TypeError, ValueError):
+                pass  # the general path names the fault
+        columns = [
+            [leaf_value(obs, path, "observation") for obs in observations]
+            for path, _ in self.leaves
+        ]
+        return self._join(columns, len(observations))
+
+    def encode_batch(self, batch: Any, count: int) -> tuple[Array, Array]:
+        """The same for observations that a vector env has batched leaf by leaf."""
+        return self._join([leaf_value(batch, p, "observation") for p, _ in self.leaves], count)
+
+    def _join(self, columns: list[Any], count: int) -> tuple[Array, Array]:
+        spec = self.spec
+        vector = np.zeros((count, 1, spec.vector_size), np.float32 if spec.images else self.dtype)
+        pictures, offset = [], 0
+        for (path, leaf), image, column in zip(self.leaves, self.images, columns, strict=True):
+            values = _checked(column, leaf, path, count)
+            if image:
+                pictures.append(values.reshape(count, 1, *image.shape))
+            elif isinstance(leaf, Discrete | MultiDiscrete):
+                ones = offset + _one_hot_positions(values, leaf, path)
+                vector[np.arange(count)[:, None], 0, ones] = 1
+                offset += flatdim(leaf)
+            else:
+                size = prod(leaf.shape)
+                vector[:, 0, offset : offset + size] = values.reshape(count, size)
+                offset += size
+        if not spec.images:
+            return vector, None
+        local = np.zeros((count, 1, *spec.local_shape), np.uint8)
+        if len(pictures) == 1:  # into the corner, if another agent's image is larger
+            local[tuple(map(slice, pictures[0].shape))] = pictures[0]
+        elif pictures:
+            local[:, 0] = np.concatenate([picture.reshape(count, -1) for picture in pictures], 1)
+        return local, vector if spec.vector_size else None
+
+
+def share_observation_spec(layouts: Sequence[ObservationLayout]) -> ObsSpec:
+    """Makes the layouts zero-pad to one shape and dtype, and returns that shape."""
+    kinds = {layout.spec.images for layout in layouts} - {()}
+    images = next(iter(kinds), ())
+    if len(kinds) > 1:
+        found = [image for kind in kinds for image in kind]
+        if len(found) > len(kinds) or len({image.channels_last for image in found}) > 1:
+            raise Refusal(
+                "The agents' images differ in number or in channel order, so they cannot be padded "
+                "to one shape. Make them alike with env.wrappers."
+            )
+        a, b, c = (max(image.shape[axis] for image in found) for axis in range(3))
+        high = max(image.high for image in found)
+        images = (ImageSpec((a, b, c), found[0].channels_last, high),)
+    spec = ObsSpec(max(layout.vector_size for layout in layouts), images)
+    in_bytes = images or all(layout.dtype == np.uint8 for layout in layouts)
+    for layout in layouts:
+        if layout.spec != spec:
+            layout._plain_shape = None
+        layout.spec, layout.dtype = spec, np.uint8 if in_bytes else np.float32
+    return spec
+
+
+def visible_space(space: Space[Any], hidden: Collection[str] = (), path: Path = ()) -> Space[Any]:
+    """The space without its `hidden` top-level keys, and without the text in any Dict."""
+    if isinstance(space, Tuple):
+        return Tuple([visible_space(part, (), (*path, i)) for i, part in enumerate(space.spaces)])
+    if not isinstance(space, Dict):
+        return space
+    kept = []
+    for key, part in space.spaces.items():
+        if part.dtype is not None and part.dtype.kind in "US":
+            logging.getLogger("rlrun").warning(
+                "%s is text, and is left out of what the agent sees.",
+                label("observation", (*path, key)),
+            )
+        elif key not in hidden:
+            kept.append((key, visible_space(part, (), (*path, key))))
+    return Dict(kept)
+
+
+def _fits_bytes(leaf: Leaf) -> bool:
+    return not isinstance(leaf, Box) or leaf.dtype in (np.uint8, np.bool_)
+
+
+def _image_spec(leaf: Leaf) -> ImageSpec | None:
+    if not isinstance(leaf, Box) or not _fits_bytes(leaf):
+        return None
+    high = float(leaf.high.max(initial=1))
+    match leaf.shape:
+        case (rows, columns) if min(rows, columns) >= SMALLEST_2D_PICTURE:
+            return ImageSpec((rows, columns, 1), True, high)
+        case (a, b, c):
+            # Two equal sides are the picture; failing that, the channels are the shorter end.
+            return ImageSpec((a, b, c), a == b or (b != c and c <= a), high)
+    return None
+
+
+def _checked(column: Any, leaf: Leaf, path: Path, count: int) -> Array:
+    name = label("observation", path)
+    values = numbers(column, name)
+    if values.shape != (count, *leaf.shape):
+        found = values.shape[1:] if values.shape[:1] == (count,) else values.shape
+        raise Mismatch(f"The {name} has shape {found}, but its space has shape {leaf.shape}.")
+    if values.dtype.kind == "f" and _fits_bytes(leaf) and not all_finite(values):
+        raise Mismatch(f"The {name} holds NaN or infinity.")  # as a byte it would pass unseen
+    return values
+
+
+def _one_hot_positions(values: Array, leaf: Discrete | MultiDiscrete, path: Path) -> Array:
+    sizes = np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec).astype(np.int64)
+    index = values.reshape(len(values), -1).astype(np.int64) - np.ravel(leaf.start).astype(np.int64)
+    outside = (index < 0) | (index >= sizes)
+    if np.count_nonzero(outside):
+        value = values[outside.any(1)][0]
+        raise Mismatch(f"The {label('observation', path)} is {value}, which is not in {leaf}.")
+    return index + (sizes.cumsum() - sizes)

@@ -1,0 +1,122 @@
+"""Gymnasium spaces as trees: their leaves, and a JSON form that needs no env to read."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from rlrun.core.batch import Array
+from rlrun.core.errors import Refusal
+
+Path: TypeAlias = tuple[Any, ...]  # the keys and indices that lead to a leaf
+Leaf: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
+
+
+class Mismatch(Refusal):
+    """A value that does not fit what its env declared. In a running job it becomes a RunError."""
+
+
+def leaves(space: Space[Any], role: str, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    if isinstance(space, Dict | Tuple):
+        children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        for key, child in children:
+            yield from leaves(child, role, (*path, key))
+    elif isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        yield path, space
+    else:
+        raise Refusal(
+            f"The space of the env's {label(role, path)} is a {type(space).__name__}, which rlrun "
+            "cannot use. Turn it into Box, Discrete, MultiDiscrete or MultiBinary spaces, or "
+            "Tuples and Dicts of them, with env.wrappers."
+        )
+
+
+def label(role: str, path: Path) -> str:
+    return role + "".join(f"[{key!r}]" for key in path)
+
+
+def leaf_value(value: Any, path: Path, role: str) -> Any:
+    try:
+        for key in path:
+            value = value[key]
+    except (KeyError, IndexError, TypeError):
+        raise Mismatch(f"There is no {label(role, path)}, which the space declares.") from None
+    return value
+
+
+def assemble(space: Space[Any], values: Iterator[Any]) -> Any:
+    """Nests one value per leaf as the space nests its leaves."""
+    if isinstance(space, Dict):
+        return {key: assemble(child, values) for key, child in space.spaces.items()}
+    if isinstance(space, Tuple):
+        return tuple(assemble(child, values) for child in space.spaces)
+    return next(values)
+
+
+def numbers(value: Any, name: str) -> Array:
+    """The value as an array; NumPy alone would also take None and text."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise Mismatch(f"The {name} has parts of different shapes.") from None
+    if array.dtype.kind not in "biuf":
+        raise Mismatch(f"The {name} must hold numbers, but is {str(value)[:60]!r}.")
+    return array
+
+
+def flat_numbers(value: Any, name: str) -> Array:
+    """Every number of a nested value that has no space, as one vector. Keys are sorted."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, list | tuple) and value:
+        return np.concatenate([flat_numbers(part, name) for part in value])
+    return numbers(value, name).ravel()
+
+
+def all_finite(array: Array) -> bool:
+    # Searching the bytes costs a third of what `.all()` does on a small array.
+    return 0 not in np.isfinite(array).tobytes()
+
+
+def space_to_json(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "items": [[k, space_to_json(v)] for k, v in space.spaces.items()]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "items": [space_to_json(child) for child in space.spaces]}
+    if isinstance(space, MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        nvec, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": str(space.dtype)}
+    assert isinstance(space, Box)
+    bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
+    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
+
+
+def space_from_json(data: Mapping[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Dict":  # given pairs, Dict keeps their order
+            return Dict([(key, space_from_json(child)) for key, child in data["items"]])
+        case "Tuple":
+            return Tuple([space_from_json(child) for child in data["items"]])
+        case "MultiBinary":
+            return MultiBinary(data["shape"])
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
+    low, high = (
+        np.resize(np.array(data[side], data["dtype"]), data["shape"]) for side in ("low", "high")
+    )
+    return Box(low, high, tuple(data["shape"]), data["dtype"])
+
+
+def _bound_to_json(bound: Array) -> list[Any]:
+    """One value if all are alike, as in an image. JSON has no infinity, so that is text."""
+    values = bound.ravel()
+    if (values == values[:1]).all():
+        values = values[:1]
+    return [value if np.isfinite(value) else str(value) for value in values.tolist()]
