@@ -48,3 +48,11 @@ model:
   vf_share_layers: false  # one trunk for actor and critic
   share_agents: true  # one network for all agents, with an agent id as input
   trunk: null  # {_target_: module.Class}: your own nn.Module, in front of the other layers
+
+hydra:
+  job:
+    name: rlrun  # in the launchers' logs
+    chdir: false  # every job sees the same outputs/ and the same modules of yours
+  sweep:
+    subdir: ""  # rlrun gives each job a run folder of its own
+  output_subdir: null  # recipe.yaml records the config

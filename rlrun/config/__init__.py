@@ -1,1 +1,1 @@
-"""Composing and checking a run's config, without torch."""
+"""From overrides and YAML files to one checked config, with no torch and no MLflow."""

@@ -1,0 +1,164 @@
+"""The option files of conf/ and of the user's config folders, and Hydra's choice among them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hydra import version
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.override_parser.types import Override, OverrideType, ValueType
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rlrun.config.tree import Key, Tree, dotted, nearest
+from rlrun.config.yaml_file import YamlFile, read_yaml
+from rlrun.core.errors import Refusal
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds conf/ inside the package, and a clone beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+GROUPS = ("algo", "env", "model", "critic", "replay", "workers", "callbacks")
+SUFFIXES = (".yaml", ".yml")
+
+Choices = dict[str, str | list[str] | None]
+
+
+@dataclass
+class Layer:
+    """What one file contributes: values from the config's root, and choices of options."""
+
+    path: Path | None
+    values: Tree
+    lines: dict[str, int] = field(default_factory=dict)
+    choices: Choices = field(default_factory=dict)
+    complete: bool = False  # a run's own recipe.yaml, which owes nothing to defaults
+
+    @property
+    def built_in(self) -> bool:
+        return self.path is not None and self.path.is_relative_to(CONF)
+
+    def where(self, key: Key) -> str:
+        """The start of a message about `key`."""
+        if self.path is None:
+            return ""
+        prefixes = (dotted(key[:length]) for length in range(len(key), 0, -1))
+        line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
+        return f"{self.path}, line {line}: " if line else f"{self.path}: "
+
+
+@contextlib.contextmanager
+def current_hydra_rules() -> Iterator[None]:
+    """Hydra keeps its compatibility level in a global, which another app may have set."""
+    state = version.VersionBase.instance()
+    before = state.version_base
+    version.setbase("1.3")
+    try:
+        yield
+    finally:
+        state.version_base = before
+
+
+class Catalog(ConfigRepository):
+    """A repository of Hydra's that reads files as people save them, and knows any env id."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        for folder in folders:
+            if not folder.is_dir():
+                raise Refusal(f"The config folder {folder} does not exist. Check its path.")
+        self.folders = [*(folder.resolve() for folder in folders), CONF]
+        self.sources = []
+        self.recorded: set[str] = set()  # options that a recipe.yaml spells out in full
+        self._files: dict[str, YamlFile | None] = {}
+
+    def find(self, name: str) -> Path | None:
+        """The file of an option such as algo/ppo."""
+        if len(name) > 200 or ".." in name or name.startswith("/") or "\0" in name:
+            return None
+        folders = [CONF] if name == "config" else self.folders
+        files = [folder / (name + suffix) for folder in folders for suffix in SUFFIXES]
+        found = list(dict.fromkeys(path for path in files if path.is_file()))
+        # A preset or an env cannot be renamed, so there the user's file wins.
+        if len(found) > 1 and not name.startswith(("tuned/", "env/")):
+            raise Refusal(f"{found[0]} has the same name as {found[1]}. Rename it.")
+        return found[0] if found else None
+
+    def options(self, group: str) -> list[str]:
+        pattern = "**/*" if group in ("env", "tuned") else "*"
+        return sorted(
+            {
+                path.relative_to(folder / group).with_suffix("").as_posix()
+                for folder in self.folders
+                for path in (folder / group).glob(pattern)
+                if path.suffix in SUFFIXES
+            }
+        )
+
+    def require(self, group: str, option: str, where: str = "") -> None:
+        if group == "env" or self.config_exists(f"{group}/{option}"):
+            return
+        options = self.options(group)
+        guess = nearest(option, options)
+        hint = f"Did you mean {guess}? " if guess else ""
+        raise Refusal(
+            f"{where}There is no {group} called '{option}'. {hint}"
+            f"The options are {', '.join(options)}."
+        )
+
+    def choose(self, choices: Choices) -> tuple[dict[str, str], list[Layer]]:
+        """Every group's option once `choices` are made, and their files, lowest first."""
+        overrides = [Override(OverrideType.DEL, "tuned", None, None)] + [
+            Override(OverrideType.CHANGE, group, ValueType.ELEMENT, choices[group])  # type: ignore[arg-type]
+            for group in GROUPS
+            if group in choices
+        ]
+        try:
+            with current_hydra_rules():
+                result = create_defaults_list(self, "config", overrides, False, False)
+        except Refusal:
+            raise
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
+            raise Refusal(" ".join(str(error).split("\n\n")[0].split())) from None
+        except RecursionError:
+            raise Refusal("An option file includes itself. Check the defaults lists.") from None
+        layers = []
+        for default in result.defaults:
+            file = self._file(str(default.config_path))
+            assert file is not None
+            values = {key: value for key, value in file.values.items() if key != "defaults"}
+            package = default.package.split(".") if default.package else []
+            for name in reversed(package):
+                values = {name: values}
+            lines = {dotted((*package, key)): line for key, line in file.lines.items()}
+            layers.append(Layer(self.find(str(default.config_path)), values, lines))
+        known = result.overrides.known_choices
+        return {group: str(known[group]) for group in GROUPS if group != "callbacks"}, layers
+
+    def _file(self, name: str) -> YamlFile | None:
+        if name not in self._files:
+            if path := self.find(name):
+                self._files[name] = read_yaml(path)
+            elif name.startswith("env/"):
+                self._files[name] = YamlFile({"id": name.removeprefix("env/")}, {}, None)
+            else:
+                self._files[name] = YamlFile({}, {}, None) if name in self.recorded else None
+        return self._files[name]
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        file = self._file(config_path)
+        if file is None:
+            return None
+        config = OmegaConf.create({"defaults": file.values.get("defaults") or []})
+        defaults = self._extract_defaults_list(config_path, config)
+        result = ConfigResult("rlrun", config_path, config, {"package": file.package})
+        result.defaults_list = self._create_defaults_list(config_path, defaults)
+        return result
+
+    def config_exists(self, config_path: str) -> bool:
+        return self._file(config_path) is not None
+
+    def group_exists(self, config_path: str) -> bool:
+        return any((folder / config_path[:200]).is_dir() for folder in self.folders)

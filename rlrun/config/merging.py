@@ -1,0 +1,227 @@
+"""Laying presets, recipes and typed values over the chosen options: set, drop or refuse."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from rlrun.config.catalog import GROUPS, Catalog, Layer
+from rlrun.config.schema import OPEN_KEYS, SCHEMA
+from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, is_index, leaves, lookup, nearest
+from rlrun.core.errors import Refusal
+
+# These make an option what it is, so they never outlive it.
+IDENTITY = {
+    ("model", "cell"),
+    ("model", "images"),
+    ("critic", "central"),
+    ("algo", "_target_"),
+    ("replay", "_target_"),
+    ("replay", "priority"),
+    ("workers", "backend"),
+}
+
+
+def typed_values(word: Override) -> list[tuple[Key, Any]]:
+    key = tuple(word.key_or_group.split("."))
+    return list(leaves({key[-1]: word.value()}, key[:-1]))
+
+
+class Merge:
+    """Grows one config, and remembers which file set each value."""
+
+    def __init__(self, catalog: Catalog, chosen: dict[str, str], options: Sequence[Layer]) -> None:
+        self.catalog, self.chosen = catalog, chosen
+        self.values: Tree = {"callbacks": {}}
+        self.sources: dict[Key, Layer] = {}
+        self.dropped: dict[tuple[str, str], list[str]] = {}  # keys, by source and reason
+        for layer in options:
+            for key, value in leaves(layer.values):
+                if key[0] != "hydra":
+                    self._set(key, value, layer)
+        self.offered = copy.deepcopy(self.values)
+        self.own: set[Key] = set()  # nodes that hold the user's class, and so take any key
+
+    def apply(
+        self, files: Sequence[tuple[Layer, set[str]]], edits: Sequence[Override]
+    ) -> list[str]:
+        """`files` come with the groups in which the user replaced their choice. Gives notices."""
+        typed = Layer(None, {})
+        pending = []
+        for layer, replaced in files:
+            for key, value in leaves(layer.values):
+                if key[0] != "hydra" and not self._drop_replaced(key, layer, replaced):
+                    pending.append((key, value, layer, key[0] in replaced))
+        settings = [pair for word in edits if not word.is_delete() for pair in typed_values(word)]
+        self._find_own_nodes([*((key, value) for key, value, _, _ in pending), *settings])
+        self._check_own_options()
+        for layer, replaced in files:
+            if layer.complete:
+                self._clear_open_nodes(layer, replaced)
+        for key, value, layer, was_replaced in pending:
+            if self._accepts(key, value):
+                self._set(key, value, layer)
+            elif (was_replaced and not self._is_typo(key, layer)) or self._has_owner(key):
+                self._drop(key, layer, f"{self._choice(key)} does not have")
+            else:
+                raise self._unknown(key, value, layer.where(key))
+        for key, value in settings:
+            if not self._accepts(key, value):
+                raise self._unknown(key, value, "")
+        for node, _ in settings:  # a class brings its own arguments, and not its predecessor's
+            if node[-1] == "_target_" and dotted(node[:-1]) in ("model.trunk", "algo.policy"):
+                if lookup(self.values, node) != dict(settings)[node]:
+                    assign(self.values, node[:-1], None)
+        for word in edits:
+            if word.is_delete():
+                self._delete(tuple(word.key_or_group.split(".")))
+            else:
+                for key, value in typed_values(word):
+                    self._set(key, value, typed)
+        return [
+            f"Dropped {_some(keys)} of {source}, which {reason}."
+            for (source, reason), keys in self.dropped.items()
+        ]
+
+    def where(self, key: Key) -> str:
+        """The file and line of the value at `key`, if it is the user's."""
+        layer = self.sources.get(key)
+        return layer.where(key) if layer and not layer.built_in else ""
+
+    def _set(self, key: Key, value: Any, layer: Layer) -> None:
+        if value is None and key[0] == "callbacks" and len(key) == 2:
+            return  # a heading with nothing below it
+        assign(self.values, key, copy.deepcopy(value))
+        self.sources[key] = layer
+
+    def _drop(self, key: Key, layer: Layer, reason: str) -> None:
+        source = layer.path.name if layer.path else "the run"
+        if layer.path and layer.built_in:
+            source = layer.path.relative_to(self.catalog.folders[-1]).as_posix()
+        self.dropped.setdefault((source, reason), []).append(dotted(key))
+
+    def _drop_replaced(self, key: Key, layer: Layer, replaced: set[str]) -> bool:
+        group = key[0]
+        if group not in replaced or len(key) < 2:
+            return False
+        if group == "callbacks":
+            drop = key[1] not in self.offered["callbacks"]
+            reason = "the new list of callbacks leaves out"
+        else:
+            drop = key[:2] in IDENTITY or (group in ("algo", "env") and group in layer.choices)
+            reason = f"{self._choice(key)} replaces"
+        if drop:
+            self._drop(key, layer, reason)
+        return drop
+
+    def _find_own_nodes(self, settings: list[tuple[Key, Any]]) -> None:
+        for key, target in dict([*leaves(self.offered), *settings]).items():
+            is_node = key[:-1] in (("algo",), ("replay",)) or (key[0], len(key)) == ("callbacks", 3)
+            if is_node and key[-1] == "_target_":
+                inherited = target == lookup(self.offered, key)
+                if not (inherited and str(target).startswith("rlrun.")):
+                    self.own.add(key[:-1])
+
+    def _check_own_options(self) -> None:
+        """The user's option files may bring any key that rlrun knows, but no typo."""
+        for key, layer in self.sources.items():
+            is_known = _in_schema(key) or key[-1] == "_target_" or self._is_open(key)
+            if layer.path and not layer.built_in and not is_known:
+                guess = nearest(dotted(key), SCHEMA, cutoff=0)
+                raise Refusal(
+                    f"{layer.where(key)}There is no key {dotted(key)}. Did you mean {guess}? A file "
+                    "that sets keys outside its group starts with `# @package _global_`."
+                )
+
+    def _clear_open_nodes(self, layer: Layer, replaced: set[str]) -> None:
+        """What a later release adds to env.kwargs, say, must not reach a recorded run."""
+        for name in OPEN_KEYS:
+            group, inner = name.split(".")
+            if group not in replaced and lookup(layer.values, (group, inner)) is not ABSENT:
+                self.values.setdefault(group, {})[inner] = None
+        for group, option in self.chosen.items():  # the file of the user's option may be gone
+            if group not in replaced and not self.catalog.find(f"{group}/{option}"):
+                for key, value in leaves({group: layer.values.get(group, {})}):
+                    assign(self.offered, key, copy.deepcopy(value))
+
+    def _is_open(self, key: Key) -> bool:
+        if key[:1] in self.own or key[:2] in self.own:
+            return True
+        return dotted(key[:2]) in OPEN_KEYS and lookup(self.offered, key[:2]) is not ABSENT
+
+    def _accepts(self, key: Key, value: Any) -> bool:
+        for length in range(1, len(key)):
+            node = lookup(self.values, key[:length])
+            if isinstance(node, list):
+                return is_index(node, key[length])
+        offered = lookup(self.offered, key)
+        if isinstance(offered, dict) and dotted(key) not in OPEN_KEYS:
+            return value == {} or (value is None and key[0] == "callbacks")
+        return offered is not ABSENT or self._is_open(key)
+
+    def _has_owner(self, key: Key) -> bool:
+        """Whether the key belongs to some option that was not chosen."""
+        if key[0] == "callbacks" and (key[2:] == ("_target_",) or len(key) == 2):
+            return key[1] in self.catalog.options("callbacks")
+        return lookup(self.offered, key) is ABSENT and _in_schema(key)
+
+    def _is_typo(self, key: Key, layer: Layer) -> bool:
+        """Only a class of the user's, now replaced, explains a key that rlrun does not know."""
+        return lookup(layer.values, (key[0], "_target_")) is ABSENT
+
+    def _choice(self, key: Key) -> str:
+        group = key[0]
+        return f"{group}={self.chosen[group]}" if group in self.chosen else "the list of callbacks"
+
+    def _unknown(self, key: Key, value: Any, where: str) -> Refusal:
+        name, group = dotted(key), key[0]
+        if isinstance(section := lookup(self.offered, key), dict):
+            example = f"{name}.{next(iter(section), 'KEY')}"
+            return Refusal(f"{where}{name} is a section, not a value. Set a key such as {example}.")
+        if group == "callbacks" and key[1] not in self.offered["callbacks"]:
+            if guess := nearest(str(key[1]), self.catalog.options("callbacks")):
+                return Refusal(
+                    f"{where}{name} is set, but the run has no callback {key[1]}. "
+                    f"Add callbacks=[{guess}]."
+                )
+            return Refusal(f"{where}{name} needs its class: add +callbacks.{key[1]}._target_=m.C.")
+        if self._has_owner(key):
+            owners = [
+                option
+                for option in self.catalog.options(group)
+                if any(
+                    lookup(layer.values, key[: 2 if dotted(key[:2]) in OPEN_KEYS else None])
+                    is not ABSENT
+                    for layer in self.catalog.choose({group: option})[1]
+                )
+            ]
+            return Refusal(
+                f"{where}{self._choice(key)} has no {name}. "
+                f"Remove it, or choose {group}={' or '.join(owners)}."
+            )
+        known = [dotted(other) for other, _ in leaves(self.offered)] + [*GROUPS, "recipe", "tuned"]
+        same_end = [other for other in known if other.endswith(f".{key[-1]}")]
+        guess = same_end[0] if same_end else nearest(name, known, cutoff=0)
+        if group == "env" and len(key) == 2 and not nearest(name, known, cutoff=0.8):
+            guess = f"env.kwargs.{key[1]}"
+        return Refusal(f"{where}There is no key {name}. Did you mean {guess}?")
+
+    def _delete(self, key: Key) -> None:
+        name, parent = dotted(key), lookup(self.values, key[:-1])
+        if not isinstance(parent, dict) or key[-1] not in parent:
+            raise Refusal(f"~{name} removes nothing: the config has no such key.")
+        is_callback = key[0] == "callbacks" and len(key) == 2
+        is_argument = len(key) > 2 and dotted(key[:2]) in OPEN_KEYS
+        if not (is_callback or is_argument or lookup(self.offered, key) is ABSENT):
+            raise Refusal(f"~{name}: this key cannot be removed. Give it a value, or null.")
+        del parent[key[-1]]
+
+
+def _in_schema(key: Key) -> bool:
+    return dotted(key) in SCHEMA or dotted(key[:2]) in OPEN_KEYS
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return ", ".join(names[:4]) + more

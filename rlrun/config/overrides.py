@@ -1,0 +1,74 @@
+"""Typed `KEY=VALUE` words, in Hydra's grammar, with text that it would reject taken as text."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rlrun.config.schema import TEXT_KEYS
+from rlrun.core.errors import Refusal
+
+MAX_CHARACTERS = 20_000
+MAX_BRACKETS = 32
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text=text, quote=Quote.single).with_quotes()
+
+
+def is_hydra(override: Override) -> bool:
+    return re.match(r"hydra($|[./])", override.key_or_group) is not None
+
+
+def parse_overrides(lines: Sequence[str], *, sweep: bool = False) -> list[Override]:
+    if isinstance(lines, str):
+        raise Refusal(f"Overrides are a list of strings. Write {lines.split()!r}.")
+    return [_parse(str(line), sweep) for line in lines]
+
+
+@functools.lru_cache(maxsize=1024)  # the parser is slow, and a sweep's jobs share most words
+def _parse(line: str, sweep: bool) -> Override:
+    key, equals, value = line.partition("=")
+    _check_limits(key, value)
+    if not equals and not key.startswith("~"):
+        raise Refusal(f"'{line}' is not KEY=VALUE. Write no spaces around =; see rlrun --help.")
+    name = key.lstrip("+~")
+    is_text = name in TEXT_KEYS or name == "recipe"
+    bare = not value.startswith(("'", '"', "[", "{") if name not in TEXT_KEYS else ("'", '"'))
+    is_call = re.match(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\(", value)
+    override = _try(line)
+    if bare and equals and not is_call and value != "null" and (override is None or is_text):
+        # Accents, brackets and apostrophes are ordinary in paths and names.
+        words = value.split(",") if sweep else [value]
+        override = _try(f"{key}={','.join(map(quoted, words))}")
+    if override is None:
+        raise Refusal(
+            f"Cannot read {line}. Check its brackets and quotes; "
+            f"""text with special characters is written "{key}='some text'"."""
+        )
+    if override.is_sweep_override() and not sweep:
+        raise Refusal(
+            f"{line} gives several values. Add -m to sweep over them, "
+            f"or write a list as {key}=[a,b]. Numbers take no commas: 100_000, 0.5."
+        )
+    return override
+
+
+def _try(line: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_overrides([line])[0]
+    except (HydraException, RecursionError):
+        return None
+
+
+def _check_limits(key: str, value: str) -> None:
+    if len(key) + len(value) > MAX_CHARACTERS:
+        raise Refusal(f"{key[:60]} is over {MAX_CHARACTERS:,} characters. Put it in a recipe.")
+    depth = key.count(".")
+    for character in f" {value}":
+        depth += (character in "[{(") - (character in "]})")
+        if depth > MAX_BRACKETS:
+            raise Refusal(f"{key[:60]} is nested more than {MAX_BRACKETS} levels deep. Flatten it.")

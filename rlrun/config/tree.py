@@ -1,0 +1,57 @@
+"""A config as nested dicts, addressed by keys such as ("algo", "lr")."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Key = tuple[Any, ...]
+Tree = dict[Any, Any]
+ABSENT: Any = object()
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def leaves(tree: Tree, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Every value with its key. Lists and empty dicts are values."""
+    for name, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, (*prefix, name))
+        else:
+            yield (*prefix, name), value
+
+
+def is_index(node: Any, name: Any) -> bool:
+    return isinstance(node, list) and str(name).isdecimal() and int(name) < len(node)
+
+
+def lookup(node: Any, key: Key, default: Any = ABSENT) -> Any:
+    for name in key:
+        if is_index(node, name):
+            node = node[int(name)]
+        elif isinstance(node, dict) and name in node:
+            node = node[name]
+        else:
+            return default
+    return node
+
+
+def assign(node: Any, key: Key, value: Any) -> None:
+    """Sets one leaf. An empty dict leaves a dict that is already there alone, as a merge does."""
+    name, rest = key[0], key[1:]
+    current = lookup(node, (name,))
+    if isinstance(node, list):
+        name = int(name)
+    if rest:
+        if not isinstance(current, dict) and not is_index(current, rest[0]):
+            node[name] = {}
+        assign(node[name], rest, value)
+    elif not (value == {} and isinstance(current, dict)):
+        node[name] = value
+
+
+def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {candidate.lower(): candidate for candidate in candidates}
+    matches = difflib.get_close_matches(name.lower()[:200], by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
