@@ -1,0 +1,24 @@
+"""Target networks that trail the trained ones."""
+
+import torch
+
+from rlrun.models.model import Model
+
+
+class Follower:
+    """Moves the target's networks for `roles`, and their trunks, towards the model's."""
+
+    def __init__(self, target: Model, model: Model, *roles: str) -> None:
+        owners = dict.fromkeys([*roles, *(model.trunk_of[role] for role in roles)])
+        pairs = [(target.get_submodule(name), model.get_submodule(name)) for name in owners]
+        self._targets = [x for target_part, _ in pairs for x in target_part.parameters()]
+        self._sources = [x for _, part in pairs for x in part.parameters()]
+        self._buffers = [
+            pair for a, b in pairs for pair in zip(a.buffers(), b.buffers(), strict=True)
+        ]
+
+    @torch.no_grad()
+    def follow(self, rate: float) -> None:
+        torch._foreach_lerp_(self._targets, self._sources, rate)  # type: ignore[arg-type]
+        for target, source in self._buffers:  # a user's trunk may keep statistics
+            target.copy_(source)

@@ -1,0 +1,79 @@
+"""Return estimators. Every argument is time-major, and all have one shape.
+
+`next_value` is the value of each row's true successor, so that a truncated episode bootstraps from
+its own final observation and never from the next episode's first.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlrun.core.batch import Batch
+
+
+class VTrace(NamedTuple):
+    target: Tensor
+    advantage: Tensor
+
+
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """Generalised advantage estimates (Schulman et al. 2016)."""
+    error = _td_error(reward, value, next_value, terminated, gamma)
+    return _sum_backwards(error, ~(terminated | truncated) * (gamma * gae_lambda))
+
+
+def vtrace(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    ratio: Tensor,
+    *,
+    gamma: float,
+    rho_bar: float,
+    c_bar: float,
+) -> VTrace:
+    """V-trace (Espeholt et al. 2018). `ratio` is target over behaviour probability."""
+    assert ratio.shape == reward.shape
+    error = _td_error(reward, value, next_value, terminated, gamma)
+    continues = ~(terminated | truncated) * gamma
+    rho = ratio.clamp(max=rho_bar)
+    correction = _sum_backwards(rho * error, continues * ratio.clamp(max=c_bar))
+    next_correction = torch.cat([correction[1:], torch.zeros_like(correction[:1])])
+    return VTrace(value + correction, rho * (error + continues * next_correction))
+
+
+def td_target(batch: Batch, next_value: Tensor) -> Tensor:
+    """The bootstrapped target of a replayed batch, whose rewards may each span several steps."""
+    assert next_value.shape == batch.reward.shape
+    if batch.reach is not None:
+        next_value = next_value.gather(0, batch.reach)
+    bootstrap = next_value.masked_fill(batch.terminated, 0.0)
+    return torch.addcmul(batch.reward, batch.discount, bootstrap)
+
+
+def _td_error(
+    reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: float
+) -> Tensor:
+    assert reward.shape == value.shape == next_value.shape == terminated.shape
+    return torch.add(reward - value, next_value.masked_fill(terminated, 0.0), alpha=gamma)
+
+
+def _sum_backwards(terms: Tensor, decay: Tensor) -> Tensor:
+    """sums[t] = terms[t] + decay[t] * sums[t + 1]"""
+    *earlier, last = terms.unbind()
+    sums = [last]
+    for term, factor in zip(earlier[::-1], decay.unbind()[-2::-1], strict=True):
+        sums.append(torch.addcmul(term, factor, sums[-1]))
+    return torch.stack(sums[::-1])

@@ -1,0 +1,70 @@
+"""An actor, and critics that score an action."""
+
+import torch
+from torch import Tensor
+
+from rlrun.core.batch import Obs
+from rlrun.core.distributions import LOG_STD_RANGE, Distribution, SquashedGaussian, encode_action
+from rlrun.core.spec import EnvSpec
+from rlrun.models.model import Model, Output
+from rlrun.models.options import HeadOptions, ModelOptions
+
+
+class ActorQ(Model):
+    """The critics are separate heads on one trunk, so they share any convolutions and memory."""
+
+    not_self: Tensor | None
+
+    def __init__(
+        self, spec: EnvSpec, options: ModelOptions, *, stochastic: bool, critics: int
+    ) -> None:
+        size, agents = spec.action.encoded_size, len(spec.agents)
+        sees_others = options.central and agents > 1
+        actions_seen = size * (1 + agents) if sees_others else size
+        heads = {
+            "actor": HeadOptions(outputs=2 * size if stochastic else size),
+            "critic": HeadOptions(outputs=1, extra_inputs=actions_seen, copies=critics),
+        }
+        super().__init__(spec, options, heads)
+        self.stochastic = stochastic
+        not_self = (1 - torch.eye(agents))[..., None] if sees_others else None
+        self.register_buffer("not_self", not_self, persistent=False)
+
+    def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
+        outputs = self.head("actor", self.features("actor", obs, carry, first))
+        dist = self.gaussian(outputs) if self.stochastic else self.deterministic(outputs, obs.mask)
+        if not self.can_see("critic", obs):
+            return Output(dist, None)
+        action = encode_action(self.spec.action, dist.mode()).detach()
+        features = self.features("critic", obs, carry, first)
+        return Output(dist, self.q(features, action, action, torch.ones_like(first)).amin(-1))
+
+    def gaussian(self, outputs: Tensor) -> SquashedGaussian:
+        mean, log_std = outputs.chunk(2, -1)
+        return SquashedGaussian(mean, log_std.clamp(*LOG_STD_RANGE), self.used)
+
+    def deterministic(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        """Its mode is the action. It has unit spread, so that `log_prob` is a squared error."""
+        options = sum(self.spec.action.choices)
+        squashed = outputs[..., options:].tanh()
+        outputs = torch.cat([outputs[..., :options], squashed], -1) if options else squashed
+        return Distribution(self.spec.action, outputs, mask=mask, used=self.used)
+
+    def q(
+        self, features: Tensor, own: Tensor, others: Tensor, alive: Tensor, *, frozen: bool = False
+    ) -> Tensor:
+        """`[T, B, N, critics]`: each agent's `own` encoded action, while the rest play `others`.
+
+        With `frozen`, gradients reach `own` alone.
+        """
+        parts = [features.detach() if frozen else features, self._without_padding(own)]
+        if self.not_self is not None:
+            others = self._without_padding(others.detach()) * alive.unsqueeze(-1)
+            parts.append((others.unsqueeze(2) * self.not_self).flatten(3))
+        return self.head("critic", torch.cat(parts, -1), frozen=frozen)
+
+    def _without_padding(self, action: Tensor) -> Tensor:
+        if self.used is None:
+            return action
+        options = sum(self.spec.action.choices)
+        return torch.cat([action[..., :options], action[..., options:] * self.used], -1)

@@ -1,0 +1,44 @@
+"""Running statistics. Only the learner updates them, once per rollout and after learning from it,
+so every observation counts once and a batch is scored under the statistics that acted on it."""
+
+import torch
+from torch import Tensor, nn
+
+CLIP = 10.0  # standard deviations
+
+
+class Normalizer(nn.Module):
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor
+    std: Tensor
+
+    def __init__(self, shape: tuple[int, ...], *, min_std: float = 1e-4, centre: bool = True):
+        super().__init__()
+        self.min_std, self.centre = min_std, centre
+        self.register_buffer("count", torch.zeros((*shape[:-1], 1), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.shift) / self.std).clamp(-CLIP, CLIP)
+
+    def update(self, x: Tensor, valid: Tensor) -> None:
+        """Pools in `[rows, *shape]` where `[rows, *shape[:-1]]` is valid (Chan et al. 1979)."""
+        x, weight = x.double(), valid.double().unsqueeze(-1)
+        added = weight.sum(0)
+        mean = (x * weight).sum(0) / added.clamp(min=1)
+        squares = ((x - mean).square() * weight).sum(0)
+        total = (self.count + added).clamp(min=1)
+        gap = mean - self.mean
+        squares += self.variance * self.count + gap.square() * (self.count * added / total)
+        self.variance.copy_(squares / total)
+        self.mean += gap * (added / total)
+        self.count += added
+        if self.centre:
+            self.shift.copy_(self.mean)
+        # One sample has no spread to divide by.
+        self.std.copy_(torch.where(self.count > 1, self.variance.sqrt().clamp(self.min_std), 1.0))
