@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import FileLock
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from rlrun.tracking.address import Address
 from rlrun.tracking.names import FOLDER_TAG
@@ -29,6 +28,9 @@ def build(database: Path) -> None:
     """Create the store unless it is there. Other processes see all of it or nothing."""
     if exists(database):
         return
+    # Not at the top, so that `rlrun ui` can start its server before it imports MLflow.
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
     database.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(database.with_name(f".{database.name}.lock")):
         if exists(database):
