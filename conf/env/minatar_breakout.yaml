@@ -1,0 +1,3 @@
+id: MinAtar/Breakout-v1  # 10 x 10 x 4 booleans; set env.id for another MinAtar game
+requires:
+  minatar: minatar

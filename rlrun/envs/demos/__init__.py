@@ -1,0 +1,1 @@
+"""Small envs with known best returns, each made to show one feature."""
