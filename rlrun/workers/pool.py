@@ -136,12 +136,11 @@ class Pool:
 
     def _replace(self, index: int, cause: BaseException) -> None:
         lost = self._workers[index]
-        logger.debug("Worker %d: %r", index, cause)
         if lost.losses >= self._max_restarts:
             raise RunError(
                 f"Worker {index} died, and workers.max_restarts={self._max_restarts} replacements "
                 "in a row are used up. Its env may be crashing or out of memory: "
-                "workers=inline shows a crash directly."
+                f"workers=inline shows a crash directly.\n{cause}".rstrip()
             )
         self.generation += 1
         self.restarts += 1

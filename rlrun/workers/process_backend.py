@@ -5,6 +5,7 @@ a script needs no `__main__` guard. Each has a pipe of its own and not a process
 pool waits for ever on a worker that is killed halfway through sending a result.
 """
 
+import atexit
 import os
 import signal
 import threading
@@ -15,10 +16,10 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
 from joblib.externals.loky.backend import get_context
 
 from rlrun.workers.host import ONE_THREAD, Host
+from rlrun.workers.orphans import kill_with_descendants, wait_for_learners_end
 
 _SECONDS_TO_CLOSE_ENVS = 1.0
 
@@ -44,6 +45,7 @@ class ProcessHandle:
         self._process.start()
         their_pipe.close()  # or the worker's death would not end the pipe
         their_lifeline.close()
+        atexit.register(self._lifeline.close)  # Python waits for its children as it exits
         self._courier = ThreadPoolExecutor(1, "rlrun-worker")
         self._courier.submit(self._pipe.send_bytes, make_actor)
 
@@ -56,8 +58,9 @@ class ProcessHandle:
 
     def kill(self) -> None:
         if self._process.is_alive():
-            _kill_with_descendants(self._process.pid)
+            kill_with_descendants(self._process.pid)
         self._process.join()
+        atexit.unregister(self._lifeline.close)
         self._lifeline.close()
         self._courier.submit(self._pipe.close)  # after any exchange that is still using it
         self._courier.shutdown(wait=False)
@@ -76,17 +79,7 @@ def _serve(pipe: Connection, lifeline: Connection) -> None:
 
 
 def _end_with_learner(lifeline: Connection) -> None:
-    """Nothing is ever sent here: the read ends when the learner does, even by SIGKILL."""
-    with suppress(EOFError, OSError):
-        lifeline.recv_bytes()
+    """The main thread may be stuck in an env, where it would never notice."""
+    wait_for_learners_end(lifeline)
     time.sleep(_SECONDS_TO_CLOSE_ENVS)
-    _kill_with_descendants(os.getpid())
-
-
-def _kill_with_descendants(pid: int) -> None:
-    """An env may have started a simulator."""
-    with suppress(psutil.NoSuchProcess):
-        worker = psutil.Process(pid)
-        for process in [*worker.children(recursive=True), worker]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+    kill_with_descendants(os.getpid())

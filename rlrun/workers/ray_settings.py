@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import secrets
 import shutil
 import site
 import sys
@@ -28,6 +29,10 @@ def keep_ray_local() -> ExitStack:
     home = Path(tempfile.mkdtemp(prefix="rlrun-ray-home-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / ".ray").mkdir(0o700)
+    token = home / ".ray" / "auth_token"  # without one, Ray makes its own and says so
+    token.touch(0o600)
+    token.write_text(secrets.token_hex())
     settings = {
         **_DEFAULTS,
         _USERS_HOME: str(Path.home()),
@@ -47,6 +52,8 @@ def keep_ray_local() -> ExitStack:
         undo.callback(setattr, constants, "ENABLE_RAY_CLUSTER", before)
         wanted = constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False)
         vars(constants)["ENABLE_RAY_CLUSTER"] = wanted
+    _forget_token()
+    undo.callback(_forget_token)
     return undo
 
 
@@ -54,3 +61,9 @@ def restore_home() -> None:
     """Gives the user's code its own HOME back, if `keep_ray_local` took it."""
     if _USERS_HOME in os.environ:
         os.environ[_HOME] = os.environ[_USERS_HOME]
+
+
+def _forget_token() -> None:
+    """Ray remembers the token that it read from HOME for the process's life."""
+    if loader := getattr(sys.modules.get("ray._raylet"), "AuthenticationTokenLoader", None):
+        loader.instance().reset_cache()

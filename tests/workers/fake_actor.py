@@ -76,7 +76,7 @@ class FakeActor:
         raise RunError("the reward is NaN")
 
     def warn(self):
-        logging.getLogger("rlrun.envs").warning("100% of %s", "the masks are empty")
+        logging.getLogger("rlrun.envs").warning("100%% of %s", "the masks are empty")
 
 
 class Learner:
