@@ -69,6 +69,6 @@ def _clashes(values: Tree, choices: dict[str, str]) -> Iterator[str]:
     if (extra := values["callbacks"].get("extra_observations")) is not None:
         name = "callbacks.extra_observations"
         if extra.get("observations") is None:
-            yield f"callbacks=[extra_observations] needs {name}.observations: a list or a .npy path."
+            yield f"{name}.observations is not set. Give it a list, or a .npy path."
         if all(extra.get(key) is None for key in ("actions", "values", "loss")):
-            yield f"callbacks=[extra_observations] has no loss. Set {name}.actions, .values or .loss."
+            yield f"{name} has nothing to learn from. Set its actions, values or loss."

@@ -13,7 +13,7 @@ from rlrun.config.overrides import parse_overrides
 from rlrun.config.recipes import load_recipe
 from rlrun.config.request import Request, read_request
 from rlrun.config.run_config import RunConfig
-from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS, SCHEMA, checked
+from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS, SCHEMA, Code, checked
 from rlrun.config.tree import ABSENT, Tree, assign, dotted, leaves, lookup
 from rlrun.core.errors import Refusal
 
@@ -128,7 +128,7 @@ def _check_values(values: Tree, merge: Merge) -> None:
         if value == "???":
             raise Refusal(f"{merge.where(key)}{dotted(key)} has no value yet. Give it one.")
         if key[0] == "callbacks" and key[2:] == ("_target_",):
-            checked("algo._target_", value, f"{merge.where(key)}{dotted(key)}, like ")
+            checked(dotted(key), value, merge.where(key), kind=Code)
     for name in SCHEMA:
         key = tuple(name.split("."))
         value = lookup(values, key)

@@ -67,8 +67,8 @@ def compose_hydra_node(request: Request, mode: RunMode = RunMode.RUN) -> DictCon
         OmegaConf.set_struct(config, True)
         plugins = read_yaml(CONF / "hydra" / "plugins.yaml").values
         for kind in ("launcher", "sweeper"):
+            settings = plugins.get(choices.get(f"hydra/{kind}"), {})
             with open_dict(config):
-                settings = plugins.get(choices.get(f"hydra/{kind}"), {})
                 config.hydra[kind].merge_with(settings)
         for layer in request.recipes:
             at = f"{layer.where(('hydra',))}hydra"

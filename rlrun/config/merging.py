@@ -69,10 +69,10 @@ class Merge:
         for key, value in settings:
             if not self._accepts(key, value):
                 raise self._unknown(key, value, "")
-        for node, _ in settings:  # a class brings its own arguments, and not its predecessor's
-            if node[-1] == "_target_" and dotted(node[:-1]) in ("model.trunk", "algo.policy"):
-                if lookup(self.values, node) != dict(settings)[node]:
-                    assign(self.values, node[:-1], None)
+        for key, value in settings:  # a class brings its own arguments, not its predecessor's
+            is_class = dotted(key) in ("model.trunk._target_", "algo.policy._target_")
+            if is_class and lookup(self.values, key) != value:
+                assign(self.values, key[:-1], None)
         for word in edits:
             if word.is_delete():
                 self._delete(tuple(word.key_or_group.split(".")))
@@ -130,8 +130,8 @@ class Merge:
             if layer.path and not layer.built_in and not is_known:
                 guess = nearest(dotted(key), SCHEMA, cutoff=0)
                 raise Refusal(
-                    f"{layer.where(key)}There is no key {dotted(key)}. Did you mean {guess}? A file "
-                    "that sets keys outside its group starts with `# @package _global_`."
+                    f"{layer.where(key)}There is no key {dotted(key)}. Did you mean {guess}? "
+                    "A file that sets keys outside its group starts with `# @package _global_`."
                 )
 
     def _clear_open_nodes(self, layer: Layer, replaced: set[str]) -> None:

@@ -198,13 +198,13 @@ def _adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(SCHEMA[key])  # built on first use, which keeps start-up short
 
 
-def checked(key: str, value: Any, where: str = "") -> Any:
-    """`value` as the type of `key`. `where` says which file and line it came from."""
+def checked(key: str, value: Any, where: str = "", *, kind: Any = None) -> Any:
+    """`value` as the type of `key`, or as `kind`. `where` says which file and line it came from."""
     shown = "null" if value is None else reprlib.repr(value)
     if value in ("None", "none") and key not in TEXT_KEYS:
         raise Refusal(f"{where}{key}={value} is read as text. For no value, write {key}=null.")
     try:
-        return _adapter(key).validate_python(value)
+        return (TypeAdapter(kind) if kind else _adapter(key)).validate_python(value)
     except ValidationError as error:
         problem = re.sub(r"^(Value error,|Input) ", "", error.errors()[0]["msg"])
         subject = "each item" if error.errors()[0]["loc"] and isinstance(value, list) else "it"

@@ -1,0 +1,100 @@
+"""The commands that work on finished runs: resume, eval, export, report and ui."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, Literal
+
+from rlrun.cli import endings
+from rlrun.cli.arguments import Parser
+from rlrun.config.overrides import parse_overrides
+from rlrun.config.schema import Count, Whole, checked
+from rlrun.config.tree import nearest
+from rlrun.core.errors import Refusal
+
+Checkpoint = Literal["final", "best"]
+
+
+def resume(words: list[str]) -> int:
+    given = _parse_run(
+        "resume",
+        "Continue a run, in the same folder and the same MLflow run.",
+        "such as total_steps=2e5; each one is applied or refused",
+        words,
+    )
+    parse_overrides(given.options)
+    from rlrun.api.resume import resume
+
+    result = resume(given.run, given.options)
+    return endings.stopped_status(result.signal) if result.signal else endings.FINISHED
+
+
+def evaluate(words: list[str]) -> int:
+    usage = "episodes=N, video=true, checkpoint=best, seed=N"
+    given = _parse_run("eval", "Evaluate a saved policy.", usage, words)
+    kinds = {"episodes": Count, "video": bool, "checkpoint": Checkpoint, "seed": Whole}
+    options = {"episodes": None, "video": False} | _options("eval", given.options, kinds)
+    from rlrun.api.evaluate import evaluate
+
+    evaluate(given.run, **options)
+    return endings.FINISHED
+
+
+def export(words: list[str]) -> int:
+    description = "Write policy.onnx into the run folder, and log an MLflow model."
+    given = _parse_run("export", description, "checkpoint=best", words)
+    options = _options("export", given.options, {"checkpoint": Checkpoint})
+    from rlrun.api.export import export
+
+    export(given.run, **options)
+    return endings.FINISHED
+
+
+def report(words: list[str]) -> int:
+    description = "Compare runs across seeds: a table and learning curves."
+    parser = Parser(prog="rlrun report", description=description)
+    parser.add_argument("experiment", metavar="EXPERIMENT", nargs="?", default="rlrun")
+    experiment = parser.parse_args(words).experiment.removeprefix("experiment=")
+    from rlrun.api.report import report
+
+    report(experiment)
+    return endings.FINISHED
+
+
+def ui(words: list[str]) -> int:
+    description = "Serve the MLflow UI for the store in use, on 127.0.0.1."
+    parser = Parser(prog="rlrun ui", description=description)
+    parser.add_argument("--port", metavar="N", type=int, default=5000, help="5000 by default")
+    port = parser.parse_args(words).port
+    if not 1 <= port <= 65535:
+        raise Refusal(f"--port {port} is no port. Choose one from 1 to 65535.")
+    from rlrun.tracking.ui import serve
+
+    return serve(port)
+
+
+COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "resume": resume,
+    "eval": evaluate,
+    "export": export,
+    "report": report,
+    "ui": ui,
+}
+
+
+def _parse_run(name: str, description: str, options: str, words: list[str]) -> argparse.Namespace:
+    parser = Parser(prog=f"rlrun {name}", description=description)
+    parser.add_argument("run", metavar="RUN", help="a run folder or an MLflow run id")
+    parser.add_argument("options", metavar="KEY=VALUE", nargs="*", default=[], help=options)
+    return parser.parse_args(words)
+
+
+def _options(command: str, words: list[str], kinds: dict[str, Any]) -> dict[str, Any]:
+    options = {}
+    for word in parse_overrides(words):
+        name = word.key_or_group.removeprefix("eval.")
+        if name not in kinds:
+            guess = nearest(name, kinds)
+            hint = f"Did you mean {guess}?" if guess else f"It takes {', '.join(kinds)}."
+            raise Refusal(f"rlrun {command} has no option {name}. {hint}")
+        options[name] = checked(name, word.value(), kind=kinds[name])
+    return options

@@ -1,0 +1,49 @@
+"""How a command ends: exit statuses, signals, and what is said about an error."""
+
+import contextlib
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from rlrun.core.errors import Refusal, RunError
+
+FINISHED, FAILED, REFUSED = 0, 1, 2
+
+
+class Stopped(BaseException):
+    """A signal arrived. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+def stop(number: int) -> NoReturn:
+    raise Stopped(number)
+
+
+def stopped_status(number: int) -> int:
+    return 128 + number
+
+
+@contextlib.contextmanager
+def on_signals(react: Callable[[int], None]) -> Iterator[None]:
+    before = {
+        number: signal.signal(number, lambda caught, _: react(caught))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def print_error(error: Exception) -> None:
+    sys.stdout.flush()
+    if isinstance(error, Refusal | RunError):
+        print(f"rlrun: {error}", file=sys.stderr, flush=True)
+    else:
+        traceback.print_exception(error)
