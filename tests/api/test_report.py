@@ -1,0 +1,195 @@
+import csv
+import io
+import itertools
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlrun.api.report import report, report_sweep
+from rlrun.api.report_figure import align, draw
+from rlrun.api.report_groups import group_runs
+from rlrun.api.report_rows import summarize
+from rlrun.core.errors import Refusal
+from rlrun.tracking.queries import RunRecord
+from rlrun.tracking.sweep import start_sweep
+from rlrun.tracking.tracker import Tracker
+from tests.tracking.stores import artifact, client, copy_empty_store, start
+
+_ids = itertools.count()
+
+
+def record(seed=0, final=1.0, *, status="FINISHED", params=None, curve=(), **tags):
+    params = {"seed": str(seed), "env.id": "CartPole-v1", **(params or {})}
+    return RunRecord(str(next(_ids)), status, params, {"algo": "ppo", **tags}, final, list(curve))
+
+
+def row_of(*runs):
+    (group,) = group_runs(runs)
+    return summarize(group)
+
+
+def labels(*runs):
+    return [group.label for group in group_runs(runs)]
+
+
+@pytest.mark.parametrize(
+    ("returns", "iqm", "interval", "median"),
+    [([7], 7, None, 7), ([1, 3], 2, (1, 3), 2), ([500] * 5, 500, (500, 500), 500)],
+)
+@pytest.mark.filterwarnings("error")
+def test_statistics_of_few_or_equal_seeds(returns, iqm, interval, median):
+    row = row_of(*itertools.starmap(record, enumerate(returns)))
+    assert (row.iqm, row.interval, row.median) == (iqm, interval, median)
+
+
+def test_the_interquartile_mean_ignores_outliers_and_order():
+    runs = list(itertools.starmap(record, enumerate([1000, 2, 3, 4, 11, 0, 12, -1000])))
+    row = row_of(*runs)
+    assert (row.iqm, row.median) == (5, 3.5)
+    assert row.interval == row_of(*reversed(runs)).interval
+
+
+def test_the_interval_is_at_95_percent():
+    # Of 400 fair coins, the middle half's mean has twice the mean's deviation: 2 * 0.025.
+    row = row_of(*(record(seed, seed % 2) for seed in range(400)))
+    assert row.interval == pytest.approx((0.5 - 1.96 * 0.05, 0.5 + 1.96 * 0.05), abs=0.008)
+
+
+def test_only_finished_runs_count_and_each_seed_once():
+    row = row_of(
+        record(0, 100),
+        record(0, 1),
+        record(1, 3),
+        record(2, 100, status="FAILED"),
+        record(3, 100, status="KILLED"),
+        record(4, None, status="RUNNING"),
+        record(5, None),
+    )
+    assert [(seed.seed, seed.final_return) for seed in row.seeds] == [("0", 1), ("1", 3)]
+    assert (row.failed, row.unfinished, row.repeated, row.iqm) == (1, 3, 1, 2)
+
+
+def test_envs_are_never_mixed():
+    variants = [
+        {"env.kwargs": "{}", "env.wrappers": "[]"},
+        {"env.kwargs.g": "9", "env.wrappers": "[]"},
+        {"env.kwargs": "{}", "env.wrappers": "['m:W']"},
+        {"env.id": "Acrobot-v1", "env.kwargs.g": "1"},
+    ]
+    groups = group_runs([record(params=params) for params in variants])
+    names = ["Acrobot-v1", "CartPole-v1", "CartPole-v1 g=9", "CartPole-v1 wrappers=['m:W']"]
+    assert [(group.env, group.label) for group in groups] == [(name, "algo=ppo") for name in names]
+
+
+def test_labels_name_the_choice_and_not_what_follows_from_it():
+    many = {f"algo.k{index}": "1" for index in range(12)}
+    assert labels(
+        record(params={"algo.lr": "1"}, replay="none"),
+        record(params={"algo.lr": "2"}, replay="none"),
+        record(params=many, algo="dqn", replay="uniform"),
+        record(params=many | {"replay.alpha": "1"}, algo="dqn", replay="prioritized"),
+    ) == [
+        "algo=dqn replay=prioritized",
+        "algo=dqn replay=uniform",
+        "algo=ppo algo.lr=1",
+        "algo=ppo algo.lr=2",
+    ]
+    assert labels(record(), record(params=many, recipe="mine")) == [
+        "algo=ppo recipe=mine",
+        "algo=ppo recipe=none",
+    ]
+    assert labels(record(), record(params=many))[0] == "algo=ppo algo.k0=1 (+11 more)"
+    assert labels(record(0), record(1, recipe="outputs/run/recipe.yaml")) == ["algo=ppo"]
+
+
+_values = st.sampled_from(["1", "2", "unset", "x" * 40 + "1" + "x" * 40, "x" * 81])
+_keys = st.sampled_from(["a", "b", "c", "d", "e", "env.kwargs.k"])
+
+
+@given(st.lists(st.dictionaries(_keys, _values), min_size=1, max_size=8))
+def test_each_config_has_one_group_with_a_name_of_its_own(configs):
+    groups = group_runs([record(seed, params=config) for config in configs for seed in (0, 1)])
+    assert len(groups) == len({frozenset(config.items()) for config in configs})
+    assert len({(group.env, group.label) for group in groups}) == len(groups)
+
+
+def test_curves_are_aligned_and_an_early_stop_keeps_its_last_value():
+    row = row_of(record(0, curve=[(0, 0), (20, 20)]), record(1, curve=[(10, 0), (30, 40)]))
+    steps, returns = align(row)
+    assert steps.tolist() == [10, 20, 30]
+    assert returns.tolist() == [[10, 0], [20, 20], [20, 40]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_figure_has_a_panel_per_env_and_bands_for_several_seeds():
+    odd = {"env.id": "$\\nosuch_{$", "x": "$\\nosuch{$"}
+    runs = [record(seed, curve=[(1, seed), (2, 2 + seed)]) for seed in (0, 1)]
+    runs += [record(params=odd, curve=[(1, 1)]), record(params=odd | {"x": ""}, status="FAILED")]
+    figure = draw([summarize(group) for group in group_runs(runs)])
+    figure.savefig(io.BytesIO())
+    single, double = figure.axes
+    assert (len(single.collections), len(double.collections)) == (0, 1)
+    assert double.get_lines()[0].get_ydata().tolist() == [0.5, 2.5]
+    assert "1 failed" in single.get_legend().get_texts()[0].get_text()
+
+
+def train(name, seed, final, status="FINISHED", *, steps=20, env="CartPole-v1", **where):
+    params = {"seed": seed, "total_steps": steps, "env": {"id": env}}
+    tracker, folder = start(name, params=params, tags={"algo": "ppo"}, **where)
+    tracker.log(20, {"eval/return": final, "episode/return": final - 1})
+    tracker.log(10, {"eval/return": 999, "episode/return": 0})
+    tracker.finish(status)
+    return tracker.run_id, folder
+
+
+def test_report_of_an_experiment_with_odd_names(workdir, capsys):
+    copy_empty_store(workdir / "outputs")
+    where = {"experiment": '../it\'s `a` 100% "test"', "env": "=[/red]|*x*:smile:"}
+    train("a", 0, 10, **where)
+    _, resumed = train("b", 1, 20, steps=10, **where)
+    Tracker.reopen(resumed, params={"total_steps": 20}).finish("FINISHED")
+    train("c", 2, math.nan, "FAILED", **where)
+    client().delete_run(train("deleted", 3, 0, **where)[0])
+    train("other", 4, 0)
+
+    (row,) = report(where["experiment"])
+    assert [seed.curve for seed in row.seeds] == [[(10, 0), (20, 9)], [(10, 0), (20, 19)]]
+    printed = " ".join(capsys.readouterr().out.split())
+    assert where["env"] in printed
+    assert "algo=ppo 2 1 0 15 10 to 20 15" in printed
+    (folder,) = Path("outputs/reports").iterdir()
+    line = r"| =\[/red\]\|\*x\*:smile: | algo=ppo | 2 | 1 | 0 | 15 | 10 to 20 | 15 |"
+    assert line in (folder / "report.md").read_text().splitlines()
+    (saved,) = csv.DictReader((folder / "report.csv").read_text().splitlines())
+    assert (saved["env"], saved["iqm"], saved["failed"]) == ("'" + where["env"], "15.0", "1")
+    assert (folder / "report.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_report_of_a_sweep_is_logged_to_its_parent(workdir):
+    copy_empty_store(workdir / "outputs")
+    parent = start_sweep("rlrun", "sweep", {})
+    assert report_sweep(parent, workdir / "sweep") == []
+    train("a", 0, 10, parent_id=parent)
+    train("b", 1, 30, parent_id=parent, experiment="elsewhere")
+    train("outsider", 2, 1000)
+    (row,) = report_sweep(parent, workdir / "sweep")
+    assert row.iqm == 20
+    for name in ("report.md", "report.csv", "report.png"):
+        assert artifact(parent, name) == (workdir / "sweep" / name).read_bytes()
+
+
+def test_nothing_to_report(workdir, caplog):
+    with pytest.raises(Refusal, match="no MLflow store"):
+        report()
+    assert report_sweep("a" * 32, workdir) == []
+    assert "report is incomplete" in caplog.text
+    assert not list(workdir.iterdir())
+    copy_empty_store(workdir / "outputs")
+    start_sweep("rlrun", "only a parent", {})
+    with pytest.raises(Refusal, match=r"no experiment 'rlrum'\. Name one of: rlrun"):
+        report("rlrum")
+    with pytest.raises(Refusal, match="has no runs"):
+        report()
