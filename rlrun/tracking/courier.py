@@ -21,7 +21,7 @@ from rlrun.tracking.store import PATIENCE, THREAD_NAME, Store, cause
 
 log = logging.getLogger("rlrun")
 
-INTERVAL = 3.0  # seconds between rounds
+INTERVAL = 5.0  # seconds between rounds
 _BATCH = 1000  # the most points that MLflow takes in one request
 _SLOWEST_UPLOAD = 1e6  # bytes per second: how long to wait for a large artifact
 

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 PATIENCE = 20.0  # seconds that a silent store may keep the user waiting
 THREAD_NAME = "rlrun-mlflow"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # to the UI: runs, not GenAI traces
 
 # Migrations and retries are logged line by line. rlrun reports their outcome once, so they are
 # dropped, but only for its own threads.
@@ -87,7 +88,7 @@ class Store:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             try:
-                self.client.create_experiment(name, self._artifact_location(name))
+                self.client.create_experiment(name, self._artifact_location(name), _KIND)
             except MlflowException:
                 if self.client.get_experiment_by_name(name) is None:  # else another job was first
                     raise
