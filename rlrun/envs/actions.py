@@ -65,7 +65,8 @@ class ActionLayout:
         self.full_mask[self.part_offsets[len(self.choices) :]] = True
 
     def encode(self, action: Any) -> Array:
-        indices, values = [], []
+        indices: list[Array] = []
+        values: list[Array] = []
         for path, leaf in self.leaves:
             name = label("action", path)
             part = numbers(leaf_value(action, path, "action"), name)
@@ -87,14 +88,15 @@ class ActionLayout:
         return self.decode_many(np.asarray(row)[None])[0]
 
     def decode_many(self, rows: Array) -> list[Any]:
-        """The env's own action for each of the [B, A] rows."""
-        if self._plain_start is not None and rows.dtype.kind == "i":
-            actions: list[Any] = rows[:, 0].tolist()
+        """The env's own action for each of the B rows, given as [B, A] or [B, 1, A]."""
+        if self._plain_start is not None and rows.dtype.kind == "i" and rows.shape[-1] == 1:
+            actions: list[Any] = rows.ravel().tolist()
             return [a + self._plain_start for a in actions] if self._plain_start else actions
+        rows = rows.reshape(len(rows), self.spec.size)
         if isinstance(self.space, Box):
-            return list(self._columns(rows)[0])
+            return _split(self._columns(rows)[0])
         columns = [
-            column.tolist() if isinstance(leaf, Discrete) else column
+            column.tolist() if isinstance(leaf, Discrete) else _split(column)
             for column, (_, leaf) in zip(self._columns(rows), self.leaves, strict=True)
         ]
         return [assemble(self.space, iter(parts)) for parts in zip(*columns, strict=True)]
@@ -152,6 +154,10 @@ def _joined(parts: Sequence[Any], dtype: Any) -> Array:
     return np.concatenate([np.zeros(0, dtype), *(np.ravel(part).astype(dtype) for part in parts)])
 
 
+def _split(column: Array) -> list[Array]:
+    return [column[index, ...] for index in range(len(column))]  # arrays, even with no axes
+
+
 def _bound(bound: Array, infinity: float) -> Array:
     """Envs often write "no bound" as the largest number that the type holds."""
     largest = np.finfo(np.float32).max if bound.dtype.kind == "f" else np.iinfo(np.int32).max
@@ -169,7 +175,8 @@ def _choices(leaf: Leaf) -> list[int]:
 
 def _legal(space: Space[Any], mask: Any, count: int | None) -> Array:
     """[count, options]. With a count, the mask's arrays lead with that axis already."""
-    width = sum(sum(_choices(leaf)) for _, leaf in leaves(space, "action"))
+    parts = leaves(space, "action")
+    width = int(space.n) if type(space) is Discrete else sum(sum(_choices(p)) for _, p in parts)
     if mask is None or not width:
         return np.ones((count or 1, width), bool)
     if count and isinstance(mask, np.ndarray) and mask.dtype == object:

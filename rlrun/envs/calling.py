@@ -12,11 +12,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from gymnasium.error import DependencyNotInstalled
-
 from rlrun.core.errors import Refusal, RunError
 
-LIBRARY_FOLDERS = [
+LIBRARY_FOLDERS: list[str | Path] = [
     *site.getsitepackages(),
     site.getusersitepackages(),
     sysconfig.get_path("stdlib"),
@@ -48,7 +46,7 @@ def refusing(subject: str) -> Iterator[None]:
     except Exception as error:
         if _involves_users_code(error):
             raise
-        if isinstance(error, DependencyNotInstalled | ImportError) and "pip install" in str(error):
+        if "pip install" in str(error):  # Box2D, MuJoCo and the like name their own remedy
             raise Refusal(f"{subject}: {error}") from None
         if isinstance(error, ModuleNotFoundError) and error.name:
             module = error.name.partition(".")[0]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from math import hypot
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,12 @@ import numpy as np
 from rlrun.core.batch import Array, Obs
 from rlrun.core.interfaces import Outcome
 from rlrun.core.records import Step
-from rlrun.envs.codec import find_mask
+from rlrun.envs.codec import NO_ACTION, find_mask
 from rlrun.envs.looped_pool import STEP_RESULT, LoopedPool, with_rows
-from rlrun.envs.spaces import Mismatch, all_finite
+from rlrun.envs.spaces import Mismatch, all_finite, numbers
 from rlrun.envs.state import MASK_KEY
+
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class GymnasiumPool(LoopedPool):
@@ -21,9 +25,10 @@ class GymnasiumPool(LoopedPool):
         masked = any(find_mask(obs, info) is not None for obs, info in starts)
         self._describe([env.observation_space], [env.action_space], None, [starts[0][1]], masked)
         self._gives_mask = {0} if self.spec.masked else set()
+        self._step_methods = [env.step for env in self._envs]
         self._encode_many = self.codec.observation_layouts[0].encode_many
         self._decode_many = self.codec.action_layouts[0].decode_many
-        self._observations_only = not self.spec.masked and self.codec.state is None
+        self._return_cells: Any = self._returns[:, 0].data  # indexed faster than the array
         self.alive = self._everyone
 
     def _begin(self, starts: list[tuple[Any, Any]]) -> None:
@@ -33,9 +38,9 @@ class GymnasiumPool(LoopedPool):
         self._observations: Sequence[Any] = observations  # as the envs gave them
 
     def step(self, action: Array) -> Outcome:
-        actions = self._decode_many(self._log_action(action)[:, 0])
+        actions = self._decode_many(self._log_action(action))
         before = deepcopy((self._observations, actions)) if self.record_steps else None
-        results = [env.step(actions[index]) for index, env in enumerate(self._envs)]
+        results = list(map(call, self._step_methods, actions))
         try:
             observations, rewards, terminations, truncations, infos = zip(*results)  # noqa: B905
         except (TypeError, ValueError):
@@ -81,37 +86,51 @@ class GymnasiumPool(LoopedPool):
         ended: Sequence[int],
     ) -> Obs:
         """All envs at once where that is possible and nothing is wrong; else env by env."""
-        if self._observations_only and not (any(infos) and _has_mask(infos)):
+        masked = self.spec.masked
+        if self.codec.state is None and (masked or not (any(infos) and _has_mask(infos))):
             try:
                 local, vector = self._encode_many(observations)
+                mask = self._flat_masks(observations, infos) if masked else None
             except Mismatch:
                 pass
             else:
                 floats = local if vector is None else vector
                 if floats.itemsize == 1 or all_finite(floats):
-                    return Obs(local, None, None, vector)
+                    return Obs(local, None, mask, vector)
         rows = [
             self._observe(index, {0: observation}, info, () if index in ended else (0,))
             for index, observation, info in zip(indices, observations, infos, strict=True)
         ]
         return self._check_obs(Obs.stack(rows), indices)
 
+    def _flat_masks(self, observations: Sequence[Any], infos: Sequence[Any]) -> Array:
+        masks = [find_mask(obs, info or {}) for obs, info in zip(observations, infos, strict=True)]
+        if not all(isinstance(mask, np.ndarray) and mask.ndim == 1 for mask in masks):
+            raise Mismatch("A nested or missing mask is read env by env.")
+        layout = self.codec.action_layouts[0]
+        legal = layout.encode_masks(numbers(masks, "action mask"), len(masks))
+        if not layout.can_act(legal).all():
+            raise Mismatch(NO_ACTION)
+        return legal[:, None]
+
     def _score(self, rewards: Sequence[Any]) -> Array:
         """Adds the rewards to the returns, and gives them as [B, 1] float32."""
         try:
-            exact = np.array(rewards, np.float64).reshape(len(rewards), 1)
+            exact = list(map(float, rewards))
         except (TypeError, ValueError):
-            exact = np.array([[self._reward(*pair)] for pair in enumerate(rewards)])
-        reward = exact.astype(np.float32)
-        if not all_finite(reward):
+            exact = [self._reward(index, reward) for index, reward in enumerate(rewards)]
+        reward = np.array(exact, np.float32)[:, None]
+        if not hypot(*exact) < LARGEST_FLOAT32:  # so written that NaN takes the branch
             self._check_finite(reward, "reward", self._indices)
-        self._returns += exact
+        returns = self._return_cells
+        for index, gain in enumerate(exact):
+            returns[index] += gain
         return reward
 
     def _replay(self, actions: list[Array]) -> bool:
         latest = self._rewind(actions)
         for index, rows in enumerate(actions):
-            for action in self._decode_many(rows[:, 0]):
+            for action in self._decode_many(rows):
                 observation, reward, terminated, truncated, info = self._envs[index].step(action)
                 if terminated or truncated:
                     return False

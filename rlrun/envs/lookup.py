@@ -91,7 +91,7 @@ def _registered(name: str, env_id: str) -> Maker:
                 registrar.register_envs()  # importing it is not enough
 
     if known := _gymnasium_id(name):
-        constructor = gymnasium.spec(known).entry_point
+        constructor: Any = gymnasium.spec(known).entry_point
         if isinstance(constructor, str):
             with refusing(f"env={env_id}"):
                 constructor = load_env_creator(constructor)

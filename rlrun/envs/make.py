@@ -15,7 +15,7 @@ from rlrun.envs.calling import construct, nearest, parameters, refusing
 from rlrun.envs.gymnasium_pool import GymnasiumPool
 from rlrun.envs.lookup import Maker, find_maker
 from rlrun.envs.pettingzoo_pool import PettingZooPool
-from rlrun.envs.pool import EnvPool, PoolOptions, layers
+from rlrun.envs.pool import EnvPool, PoolOptions
 from rlrun.envs.state import SOURCES
 from rlrun.envs.vector_pool import VectorPool, env_count
 
@@ -58,9 +58,6 @@ def make_envs(
             if render:
                 pool.render()
         on_failure.pop_all()
-    pool.time_limit = _time_limit(envs[0])
-    threshold = getattr(getattr(layers(envs[0])[-1], "spec", None), "reward_threshold", None)
-    pool.reward_threshold = None if threshold is None else float(threshold)
     return pool
 
 
@@ -110,17 +107,19 @@ def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, s
     env = construct(function, kwargs, subject, maker.constructor)
     if _kind(env) != "vector":
         return env
-    if "num_envs" not in kwargs and any(p.kind is p.VAR_KEYWORD for p in known.values()):
+    made, envpool = env_count(env), hasattr(env, "recv")
+    open_ended = "num_envs" not in kwargs and any(p.kind is p.VAR_KEYWORD for p in known.values())
+    wrong_count = f"{subject} made a vector env of {made} envs where {count} are needed."
+    if open_ended and (made != count or envpool):
         env.close()
-        # EnvPool takes its seed when it is made, not when it is reset.
-        seeded = {"seed": seed} if hasattr(env, "recv") else {}
-        env = construct(function, {"num_envs": count, **seeded, **kwargs}, subject)
-    if (made := env_count(env)) != count:
+        seeded = {"seed": seed} if envpool else {}  # EnvPool is seeded when made, not when reset
+        try:
+            env = construct(function, {"num_envs": count, **seeded, **kwargs}, subject)
+        except Refusal as error:
+            raise (Refusal(f"{wrong_count} {error}") if made != count else error) from None
+    if env_count(env) != count:
         env.close()
-        raise Refusal(
-            f"{subject} made a vector env of {made} envs where {count} are needed. Let it take "
-            "a num_envs argument, and leave that out of env.kwargs."
-        )
+        raise Refusal(f"{wrong_count} Let it take num_envs, and leave that out of env.kwargs.")
     return env
 
 
@@ -170,16 +169,3 @@ def _check_interface(env: Any, subject: str) -> None:
     takes_seed = "seed" in known or any(p.kind is p.VAR_KEYWORD for p in known.values())
     if not takes_seed and _kind(env) != "vector":
         raise Refusal(f"{subject}: reset() takes no seed. Define reset(seed=None, options=None).")
-
-
-def _time_limit(env: Any) -> int | None:
-    for layer in layers(env):
-        declared = [getattr(layer, name, None) for name in ("max_episode_steps", "max_cycles")]
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
-            declared.append(layer._max_episode_steps)
-        elif _kind(layer) == "vector":
-            declared.append(getattr(getattr(layer, "spec", None), "max_episode_steps", None))
-        for limit in declared:
-            if isinstance(limit, int) and limit > 0:
-                return limit
-    return None

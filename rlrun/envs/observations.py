@@ -1,6 +1,5 @@
 """One agent's observations as the arrays that a model reads."""
 
-import logging
 from collections.abc import Collection, Sequence
 from math import prod
 from typing import Any
@@ -34,6 +33,7 @@ class ObservationLayout:
         in_bytes = self.spec.images or all(_fits_bytes(leaf) for _, leaf in self.leaves)
         self.dtype: Any = np.uint8 if in_bytes else np.float32
         self._plain_shape = space.shape if isinstance(space, Box) and not in_bytes else None
+        self._plain_start = int(space.start) if isinstance(space, Discrete) else None
 
     def encode(self, obs: Any) -> tuple[Array, Array]:
         """`Obs.local` and `Obs.vector` for one observation, with no leading axis."""
@@ -46,9 +46,19 @@ class ObservationLayout:
             try:
                 local = np.array(observations, np.float32)
                 if local.shape[1:] == self._plain_shape:
-                    return local.reshape(len(local), 1, -1), None
+                    flat = local if local.ndim == 2 else local.reshape(len(local), -1)
+                    return flat[:, None], None
             except (TypeError, ValueError):
                 pass  # the general path names the fault
+        elif self._plain_start is not None:
+            local = np.zeros((len(observations), 1, self.spec.vector_size), self.dtype)
+            for row, obs in enumerate(observations):
+                whole = isinstance(obs, int | np.integer)
+                if not (whole and 0 <= (index := int(obs) - self._plain_start) < self.vector_size):
+                    break
+                local[row, 0, index] = 1
+            else:
+                return local, None
         columns = [
             [leaf_value(obs, path, "observation") for obs in observations]
             for path, _ in self.leaves
@@ -57,6 +67,8 @@ class ObservationLayout:
 
     def encode_batch(self, batch: Any, count: int) -> tuple[Array, Array]:
         """The same for observations that a vector env has batched leaf by leaf."""
+        if self._plain_shape is not None and np.shape(batch) == (count, *self._plain_shape):
+            return self.encode_many(batch)
         return self._join([leaf_value(batch, p, "observation") for p, _ in self.leaves], count)
 
     def _join(self, columns: list[Any], count: int) -> tuple[Array, Array]:
@@ -103,26 +115,25 @@ def share_observation_spec(layouts: Sequence[ObservationLayout]) -> ObsSpec:
     in_bytes = images or all(layout.dtype == np.uint8 for layout in layouts)
     for layout in layouts:
         if layout.spec != spec:
-            layout._plain_shape = None
+            layout._plain_shape = layout._plain_start = None
         layout.spec, layout.dtype = spec, np.uint8 if in_bytes else np.float32
     return spec
 
 
-def visible_space(space: Space[Any], hidden: Collection[str] = (), path: Path = ()) -> Space[Any]:
-    """The space without its `hidden` top-level keys, and without the text in any Dict."""
+def visible_space(
+    space: Space[Any], hidden: Collection[str], text: list[str], path: Path = ()
+) -> Space[Any]:
+    """The space without its `hidden` keys, nor any Dict's text, whose names are added to `text`."""
     if isinstance(space, Tuple):
-        return Tuple([visible_space(part, (), (*path, i)) for i, part in enumerate(space.spaces)])
+        return Tuple([visible_space(s, (), text, (*path, i)) for i, s in enumerate(space.spaces)])
     if not isinstance(space, Dict):
         return space
     kept = []
     for key, part in space.spaces.items():
         if part.dtype is not None and part.dtype.kind in "US":
-            logging.getLogger("rlrun").warning(
-                "%s is text, and is left out of what the agent sees.",
-                label("observation", (*path, key)),
-            )
+            text.append(label("observation", (*path, key)))
         elif key not in hidden:
-            kept.append((key, visible_space(part, (), (*path, key))))
+            kept.append((key, visible_space(part, (), text, (*path, key))))
     return Dict(kept)
 
 

@@ -15,6 +15,7 @@ from rlrun.core.interfaces import Outcome
 from rlrun.core.records import Episode, State
 from rlrun.core.seeding import stream
 from rlrun.envs.codec import Codec
+from rlrun.envs.layers import layers, reward_threshold, time_limit
 from rlrun.envs.observations import visible_space
 from rlrun.envs.spaces import Mismatch, all_finite
 from rlrun.envs.state import MASK_KEY, choose_state, hides_state
@@ -48,8 +49,8 @@ class EnvPool(ABC):
     def __init__(self, envs: list[Any], ids: Sequence[int], options: PoolOptions) -> None:
         self.ids = [int(number) for number in ids]
         self.record_steps = False
-        self.time_limit: int | None = None
-        self.reward_threshold: float | None = None
+        self.time_limit = time_limit(envs[0])
+        self.reward_threshold = reward_threshold(envs[0])
         self.fps = float((getattr(envs[0], "metadata", None) or {}).get("render_fps") or 30)
         self._envs = envs
         self._options = options
@@ -90,16 +91,20 @@ class EnvPool(ABC):
         if self._options.with_state:
             env_state = self._first_env_state() if source in ("auto", "env") else None
             state = choose_state(source, key, observation_spaces, infos, env_state)
-        visible = [
-            visible_space(space, [MASK_KEY, key] if hides_state(space, source, key) else [MASK_KEY])
-            for space in observation_spaces
-        ]
+        visible = []
+        text: list[str] = []
+        for space in observation_spaces:
+            hidden = [MASK_KEY, key] if hides_state(space, source, key) else [MASK_KEY]
+            visible.append(visible_space(space, hidden, text))
         masked |= any(isinstance(s, Dict) and MASK_KEY in s.spaces for s in observation_spaces)
         self.codec = Codec(visible, action_spaces, agents=agents, masked=masked, state=state)
         self.spec = self.codec.spec
         self.state_source = None if state is None else str(state)
-        if masked and not self.spec.masked:
-            log.warning("The env's action mask is not used: its actions are all continuous.")
+        if self._options.purpose == "train" and 0 in self.ids:  # once in a run, not once a pool
+            for name in dict.fromkeys(text):
+                log.warning("%s is text, and is left out of what the agent sees.", name)
+            if masked and not self.spec.masked:
+                log.warning("The env's action mask is not used: its actions are all continuous.")
 
         shape = (len(self.ids), len(self.spec.agents))
         self._returns = np.zeros(shape)
@@ -219,10 +224,14 @@ class EnvPool(ABC):
         ):
             self._seeds = list(state["seeds"])
             self._returns[:] = 0
-            if self._replay([np.asarray(rows) for rows in actions]):
-                now = self._snapshot()
-                if all(np.array_equal(now[name], state["now"].get(name)) for name in now):
-                    return True
+            try:
+                replayed = self._replay([np.asarray(rows) for rows in actions])
+            except Exception:  # an env that has gone another way may reject the old actions
+                log.debug("Replaying the episodes failed.", exc_info=True)
+                replayed = False
+            now = self._snapshot()
+            if replayed and all(np.array_equal(now[name], state["now"].get(name)) for name in now):
+                return True
         self._returns[:] = 0
         self._started[:] = self._clock
         self._restart()
@@ -246,18 +255,7 @@ class EnvPool(ABC):
             self._envs.pop().close()
 
 
-def layers(env: Any) -> list[Any]:
-    """The env as wrapped, and then everything inside it."""
-    found = []
-    while env is not None and not any(env is layer for layer in found):
-        found.append(env)
-        inside = getattr(env, "__dict__", {})
-        env = inside.get("env", inside.get("aec_env"))
-    return found
-
-
 def _is_number(value: Any) -> bool:
-    array_like = isinstance(value, np.ndarray | np.generic)
-    if array_like:
+    if isinstance(value, np.ndarray | np.generic):
         return bool(value.size == 1 and value.dtype.kind in "biuf")
     return isinstance(value, int | float)

@@ -10,7 +10,7 @@ from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
 
 Path: TypeAlias = tuple[Any, ...]  # the keys and indices that lead to a leaf
-Leaf: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
+Leaf: TypeAlias = Any  # a Box, Discrete, MultiDiscrete or MultiBinary
 
 
 class Mismatch(Refusal):

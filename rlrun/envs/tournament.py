@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
 from rlrun.core.errors import Refusal, RunError
 from rlrun.envs.codec import find_mask
+from rlrun.envs.layers import time_limit
 from rlrun.envs.state import MASK_KEY
 
 CONTRACT = (
@@ -22,7 +23,7 @@ CONTRACT = (
 )
 
 
-class Tournament(gymnasium.Wrapper[dict[str, Any], int, Any, Any]):
+class Tournament(gymnasium.Wrapper[dict[str, Any], Any, Any, Any]):
     """Shows `group_size` candidates at a time, and regroups the winners until one is left.
 
     The env's observation is a Dict in which `candidates` is a [K, F] array, one row of features
@@ -56,6 +57,11 @@ class Tournament(gymnasium.Wrapper[dict[str, Any], int, Any, Any]):
         }
         self.observation_space = Dict({**space.spaces, **own})
         self.action_space = Discrete(group_size)
+        limit = time_limit(env)
+        self.max_episode_steps = limit and limit * self._most_queries  # queries are steps too
+        self._round: list[int] = []  # the candidates not yet shown in this round
+        self._winners: list[int] = []
+        self._queries_left = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -91,8 +97,7 @@ class Tournament(gymnasium.Wrapper[dict[str, Any], int, Any, Any]):
         legal = np.ones(len(candidates)) if mask is None else np.asarray(mask)[: len(candidates)]
         self._obs, self._candidates = obs, candidates
         self._info = {key: value for key, value in info.items() if key != MASK_KEY}
-        self._round: list[int] = np.flatnonzero(legal).tolist()  # those not yet shown in this round
-        self._winners: list[int] = []
+        self._round, self._winners = np.flatnonzero(legal).tolist(), []
         self._queries_left = self._queries_for(len(self._round))
 
     def _queries_for(self, count: int) -> int:

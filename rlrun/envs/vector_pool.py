@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from rlrun.core.batch import Array, Obs
@@ -18,6 +19,7 @@ from rlrun.envs.looped_pool import with_rows
 from rlrun.envs.pool import EnvPool, PoolOptions
 from rlrun.envs.spaces import Mismatch, numbers
 from rlrun.envs.state import MASK_KEY, joined_state
+from rlrun.envs.vector_info import before_reset, given_by, info_of
 
 
 def env_count(env: Any) -> int:
@@ -33,13 +35,16 @@ class VectorPool(EnvPool):
         self._indices = range(len(ids))
         metadata = getattr(env, "metadata", None) or {}
         self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        inner = getattr(env, "unwrapped", env)
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv):
+            inner.envs = [_CopyFinalStep(each) for each in inner.envs]
         # EnvPool calls the spaces of one env what Gymnasium calls those of the batch.
         prefix = "single_" if hasattr(env, "single_action_space") else ""
         self._space = getattr(env, f"{prefix}observation_space")
         action_space = getattr(env, f"{prefix}action_space")
         batch, info = self._reset(self._draw_seed(0))
         masked = find_mask(batch, info) is not None
-        self._describe([self._space], [action_space], None, [_row(info, 0)], masked)
+        self._describe([self._space], [action_space], None, [info_of(info, 0)], masked)
         self._all, self._none = self._everyone[:, 0], self._nobody[:, 0]
         self._begin(batch, info)
         self._running = True
@@ -106,9 +111,10 @@ class VectorPool(EnvPool):
         step_info, finals = info, None
         if finished and self._mode is AutoresetMode.SAME_STEP:
             next_obs = self.obs = self._observe(batch, info, self._all, self._none)
-            step_info = _merged(info, info.get("final_info", {}), over)
+            if "final_info" in info:  # a native env without it reports on the step that ended
+                step_info = before_reset(info, info["final_info"], over)
             finals = self._final_observations(info, finished)
-            next_obs = with_rows(next_obs, finished, self._observe_finals(finals, step_info))
+            next_obs = with_rows(next_obs, finished, self._observe_finals(finals, info))
         else:
             next_obs = self.obs = self._observe(batch, info, self._all, over)
         extras = {key: self._extra(key, step_info, acted) for key in self._options.info_keys}
@@ -118,12 +124,12 @@ class VectorPool(EnvPool):
             for index in np.flatnonzero(acted).tolist():
                 asked = self.ids[index], before[index], layout.decode(rows[index])
                 flags = bool(terminated[index, 0]), bool(np.ravel(truncations)[index])
-                told = deepcopy(_row(step_info, index))
+                told = deepcopy(info_of(step_info, index))
                 gain = float(exact[index, 0])
                 step = Step(*asked, gain, after[index], *flags, told, index in finished)
                 outcome.steps.append(step)
         for index in finished:
-            infos = [_row(step_info, index)] if self._options.log_info else []
+            infos = [info_of(step_info, index)] if self._options.log_info else []
             outcome.episodes.append(self._end_episode(index, (0,), infos))
 
         self._batch, self.alive, self.first = batch, self._everyone, ended
@@ -145,7 +151,7 @@ class VectorPool(EnvPool):
             obs = Obs(local, None, None, vector)
             masks = find_mask(batch, info)
             if self.spec.masked:
-                obs.mask = self._masks(masks, _given(info, MASK_KEY), wanted & ~final)
+                obs.mask = self._masks(masks, given_by(info, MASK_KEY), wanted & ~final)
             elif masks is not None and self.spec.action.choices:
                 raise Mismatch(LATE_MASK)
             if self.codec.state is not None:
@@ -171,15 +177,15 @@ class VectorPool(EnvPool):
         if state.source == "joined":
             return joined_state(self.spec.obs, obs.local, obs.vector)
         values = self._state_method(0)() if state.source == "env" else state.find([batch], [info])
-        given = _given(info, state.key) if state.source == "info" else np.True_
+        given = given_by(info, state.key) if state.source == "info" else np.True_
         _blame(wanted & ~(given & (values is not None)), state.missing())
         if state.layout is not None:
             return state.layout.encode_batch(values, count)[0][:, 0].astype(np.float32)
         if isinstance(values, Mapping) or np.asarray(values).dtype == object:
             # Gymnasium leaves lists and dicts unbatched.
             states = np.zeros((count, state.size), np.float32)
-            for index in np.flatnonzero(wanted):
-                states[index] = state.encode(_row({"value": values}, index)["value"])
+            for index in np.flatnonzero(wanted).tolist():
+                states[index] = state.encode(info_of({"value": values}, index)["value"])
             return states
         values = numbers(values, f"global state, {state},")
         state.check_shape(values.shape[1:])
@@ -195,10 +201,10 @@ class VectorPool(EnvPool):
         return {index: finals[index] for index in finished}
 
     def _observe_finals(self, finals: Mapping[int, Any], info: Mapping[str, Any]) -> Obs:
-        rows = []
+        rows, info = [], info.get("final_info", {})
         for index, final in finals.items():
             try:
-                rows.append(self.codec.pack({0: final}, _row(info, index), None, ())[0])
+                rows.append(self.codec.pack({0: final}, info_of(info, index), None, ())[0])
                 if self.codec.state is not None and rows[-1].state is None:
                     raise self.codec.state.missing()
             except Mismatch as error:
@@ -206,11 +212,11 @@ class VectorPool(EnvPool):
         return self._check_obs(Obs.stack(rows), list(finals))
 
     def _extra(self, key: str, info: Mapping[str, Any], acted: Array) -> Array:
-        lacking = acted[:, 0] & ~(_given(info, key) & (key in info))
+        lacking = acted[:, 0] & ~(given_by(info, key) & (key in info))
         index = int(lacking.argmax())
         try:
             if lacking[index]:
-                raise self._missing_info(key, _row(info, index))
+                raise self._missing_info(key, info_of(info, index))
             if key not in info:  # every env was only reset, so an earlier step gave the shape
                 return np.zeros((*acted.shape, *self._extra_shapes[key]), np.float32)
             values = numbers(info[key], f"info[{key!r}]").astype(np.float32)
@@ -224,6 +230,14 @@ class VectorPool(EnvPool):
         return deepcopy(list(iterate(batch_space(self._space, len(self.ids)), batch)))
 
 
+class _CopyFinalStep(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium keeps `final_obs` uncopied, so the reset of an env may write over it."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return deepcopy(result) if result[2] or result[3] else result
+
+
 class _EnvFault(Exception):
     def __init__(self, index: int, error: Exception) -> None:
         self.index, self.error = index, error
@@ -232,45 +246,3 @@ class _EnvFault(Exception):
 def _blame(guilty: Array, error: Exception) -> None:
     if np.count_nonzero(guilty):
         raise _EnvFault(int(guilty.argmax()), error)
-
-
-def _given(info: Mapping[str, Any], key: str) -> Array:
-    """Gymnasium marks under `_key` which envs gave `key`."""
-    return np.asarray(info.get(f"_{key}", True), bool)
-
-
-def _row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One env's share of a batched info."""
-    row = {}
-    for key, values in info.items():
-        given = info.get(f"_{key}")
-        if (str(key)[:1] == "_" and key[1:] in info) or (given is not None and not given[index]):
-            continue
-        if isinstance(values, Mapping):
-            row[key] = _row(values, index)
-        elif isinstance(values, list | tuple) or np.ndim(values):
-            row[key] = values[index] if index < len(values) else None
-        else:
-            row[key] = values
-    return row
-
-
-def _merged(info: Mapping[str, Any], final: Mapping[str, Any], ended: Array) -> dict[str, Any]:
-    """The step's own info, where same-step autoreset has put the next reset's in its place."""
-    merged: dict[str, Any] = {}
-    for key in dict.fromkeys([*info, *final]):
-        if str(key)[:1] == "_" or key in ("final_obs", "final_info"):
-            continue
-        # A native env that keeps no final_info reports on the step that ended.
-        source = final if final else info
-        old, new = info.get(key, source.get(key)), source.get(key, info.get(key))
-        if isinstance(new, Mapping):
-            merged[key] = _merged(old, new, ended)
-        elif np.ndim(new) and np.shape(old) == np.shape(new) and len(new) == len(ended):
-            merged[key] = np.where(ended.reshape(-1, *[1] * (np.ndim(new) - 1)), new, old)
-        else:
-            merged[key] = new
-        merged[f"_{key}"] = np.where(
-            ended, _given(source, key) & (key in source), _given(info, key) & (key in info)
-        )
-    return merged
