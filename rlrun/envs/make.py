@@ -39,7 +39,8 @@ def make_envs(
     maker = find_maker(env_id, _entry(config, "requires", dict, "{module: package}"))
     if render:
         kwargs["render_mode"] = "rgb_array"
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame complains of no sound card
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # frames need no display or sound
+            os.environ.setdefault(driver, "dummy")
 
     with ExitStack() as on_failure:
         envs: list[Any] = []

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
@@ -37,7 +37,8 @@ class VectorPool(EnvPool):
         self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         inner = getattr(env, "unwrapped", env)
         if self._mode is AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv):
-            inner.envs = [_CopyFinalStep(each) for each in inner.envs]
+            for each in inner.envs:
+                each.step = partial(_step_with_final_copy, each.step)  # type: ignore[method-assign]
         # EnvPool calls the spaces of one env what Gymnasium calls those of the batch.
         prefix = "single_" if hasattr(env, "single_action_space") else ""
         self._space = getattr(env, f"{prefix}observation_space")
@@ -230,12 +231,10 @@ class VectorPool(EnvPool):
         return deepcopy(list(iterate(batch_space(self._space, len(self.ids)), batch)))
 
 
-class _CopyFinalStep(gymnasium.Wrapper[Any, Any, Any, Any]):
+def _step_with_final_copy(step: Any, action: Any) -> Any:
     """Gymnasium keeps `final_obs` uncopied, so the reset of an env may write over it."""
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        return deepcopy(result) if result[2] or result[3] else result
+    result = step(action)
+    return deepcopy(result) if result[2] or result[3] else result
 
 
 class _EnvFault(Exception):
