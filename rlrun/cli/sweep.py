@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -173,7 +172,7 @@ def _hydra_context(config: DictConfig) -> Iterator[HydraContext]:
     with current_hydra_rules():
         callbacks = Callbacks(config)
         callbacks.on_multirun_start(config=config, config_name="config")
-        yield HydraContext(JobLoader(create_config_search_path(None)), callbacks)
+        yield HydraContext(JobLoader(), callbacks)
         callbacks.on_multirun_end(config=config, config_name="config")
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
@@ -51,7 +52,13 @@ class Composer:
 class JobLoader(ConfigLoaderImpl):
     """Hands a job its overrides uncomposed, so that one bad trial is one failed job."""
 
+    def __init__(self) -> None:
+        super().__init__(create_config_search_path(None))
+        self.sweep_pid = os.getpid()
+
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> Any:
+        if os.getpid() == self.sweep_pid:  # starting Ray takes SIGTERM from the sweep's handler
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
         config = copy.deepcopy(master_config)
         with read_write(config.hydra):
             config.hydra.overrides.task = list(sweep_overrides)
@@ -147,13 +154,14 @@ class Job:
         threading.Thread(target=self._pass_on_stop, args=(done,), daemon=True).start()
         # Before and after the run, a signal that killed this process would make joblib kill the
         # other jobs while they save.
+        before = signal.getsignal(signal.SIGTERM)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda caught, _: self.board.ask_to_stop(caught))
         try:
             yield
         finally:
             done.set()
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, before)
 
     def _pass_on_stop(self, done: threading.Event) -> None:
         """Signals this process once the sweep is stopping and a run is there to catch it."""
@@ -164,6 +172,7 @@ class Job:
             request = self.board.stop_request()
             early = early or (request is not None and not is_running)
             if request and is_running:
-                if early or request["group"] != os.getpgrp():  # or Ctrl-C reached it already
-                    os.kill(os.getpid(), request["signal"])
+                deaf = signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])  # under Ray
+                if early or deaf or request["group"] != os.getpgrp():  # else Ctrl-C reached it
+                    os.kill(os.getpid(), signal.SIGTERM)
                 return

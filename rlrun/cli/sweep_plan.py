@@ -77,14 +77,15 @@ def check_jobs(
             _find_env(config)
             accepted.append((job, config))
         except Refusal as refusal:
-            refused.append((job_name(job, swept), str(refusal)))
+            name = job_name(job, swept)
+            refused.append((name, str(refusal).removeprefix(f"{name}: ")))
     if refused and not (accepted and skip_refused):
         name, reason = refused[0]
         if not accepted:
             raise Refusal(reason)
         raise Refusal(
-            f"{name}: {reason}\nThe sweep has not started: {len(refused)} of its {len(jobs)} jobs "
-            "cannot run. Add --skip-refused to run the rest."
+            f"Job {name}: {reason}\nThe sweep has not started: "
+            f"{len(refused)} of its {len(jobs)} jobs cannot run. Add --skip-refused to run the rest."
         )
     if len({config.values["experiment"] for _, config in accepted}) > 1:
         raise Refusal("A sweep's jobs share one parent run, and so one experiment. Choose one.")

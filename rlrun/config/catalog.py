@@ -14,7 +14,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.config.tree import Key, Tree, dotted, nearest
+from rlrun.config.tree import Key, Tree, assign, dotted, leaves, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
 from rlrun.core.errors import Refusal
 
@@ -98,15 +98,17 @@ class Catalog(ConfigRepository):
         )
 
     def require(self, group: str, option: str, where: str = "") -> None:
-        if group == "env" or self.config_exists(f"{group}/{option}"):
-            return
+        if group != "env" and not self.config_exists(f"{group}/{option}"):
+            raise self.unknown(group, option, where)
+
+    def unknown(self, group: str, option: str, where: str = "") -> Refusal:
         options = self.options(group)
         guess = nearest(option, options)
         hint = f"Did you mean {guess}? " if guess else ""
-        raise Refusal(
-            f"{where}There is no {group} called '{option}'. {hint}"
-            f"The options are {', '.join(options)}."
-        )
+        listing = f"The options are {', '.join(options)}."
+        if group == "tuned":
+            listing = "Presets are named ALGO/ENV, and ~tuned turns them off."
+        return Refusal(f"{where}{group} has no option '{option}'. {hint}{listing}")
 
     def choose(self, choices: Choices) -> tuple[dict[str, str], list[Layer]]:
         """Every group's option once `choices` are made, and their files, lowest first."""
@@ -136,6 +138,14 @@ class Catalog(ConfigRepository):
             layers.append(Layer(self.find(str(default.config_path)), values, lines))
         known = result.overrides.known_choices
         return {group: str(known[group]) for group in GROUPS if group != "callbacks"}, layers
+
+    def values_of_options(self, group: str) -> Iterator[tuple[str, Tree]]:
+        for option in self.options(group):
+            values: Tree = {}
+            for layer in self.choose({group: option})[1]:
+                for key, value in leaves(layer.values):
+                    assign(values, key, value)
+            yield option, values
 
     def _file(self, name: str) -> YamlFile | None:
         if name not in self._files:

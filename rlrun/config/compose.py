@@ -1,5 +1,6 @@
 """Defaults, algo, preset, recipe and command line, in that order, into one checked config."""
 
+import contextlib
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,7 +89,12 @@ def _choices_of(layers: Sequence[Layer], request: Request | None) -> Choices:
         choices |= layer.choices
         settings = layer.values.get("callbacks")
         if request and isinstance(settings, dict):
-            named = [name for name in settings if request.catalog.find(f"callbacks/{name}")]
+            named = [
+                name
+                for name in settings
+                if request.catalog.find(f"callbacks/{name}")
+                and str(lookup(settings, (name, "_target_"), "rlrun.")).startswith("rlrun.")
+            ]
             choices["callbacks"] = list(dict.fromkeys([*(choices.get("callbacks") or []), *named]))
     return choices
 
@@ -127,21 +133,20 @@ def _check_values(values: Tree, merge: Merge) -> None:
     for key, value in leaves(values):
         if value == "???":
             raise Refusal(f"{merge.where(key)}{dotted(key)} has no value yet. Give it one.")
-        if key[0] == "callbacks" and key[2:] == ("_target_",):
-            checked(dotted(key), value, merge.where(key), kind=Code)
+    for name in values["callbacks"]:
+        key = ("callbacks", name, "_target_")
+        checked(dotted(key), lookup(values, key, None), merge.where(key), kind=Code)
     for name in SCHEMA:
         key = tuple(name.split("."))
         value = lookup(values, key)
-        is_own = key[:1] in merge.own or key[:2] in merge.own
-        source = merge.sources.get(key)
-        inherited = source is not None and source.built_in
-        if is_own and not (
-            inherited or name in REQUIRED or lookup(merge.offered, key) is not ABSENT
-        ):
-            continue  # the user's class may mean something else by this name
         if value is ABSENT or (SCHEMA[name] is None and isinstance(value, dict)):
             continue
-        value = checked(name, value, merge.where(key))
+        is_own = key[:1] in merge.own or key[:2] in merge.own
+        if not is_own or key in merge.built_in or name in REQUIRED:
+            value = checked(name, value, merge.where(key))
+        elif isinstance(value, float):  # the user's class may mean something else by this name
+            with contextlib.suppress(Refusal):
+                value = checked(name, value)
         if name in ARRAY_KEYS and isinstance(value, str):
             value = str(Path(value).expanduser().absolute())  # the run may go on from elsewhere
         if name in OPEN_KEYS:

@@ -47,6 +47,8 @@ def compose_hydra_node(request: Request, mode: RunMode = RunMode.RUN) -> DictCon
     """A config that holds only `hydra`."""
     if request.hydra_setting("job.chdir"):
         raise Refusal("hydra.job.chdir is not supported: runs share the outputs/ of one folder.")
+    if request.hydra_setting("sweep.subdir"):
+        raise Refusal("hydra.sweep.subdir is not supported: in hydra.sweep.dir, jobs are numbered.")
     choices = QUIET | {
         group: str(option)
         for layer in request.recipes
@@ -91,4 +93,4 @@ def _require(group: str, option: str, options: list[str]) -> None:
         raise Refusal(f"{group}={option} is not installed. Run: pip install {INSTALL[option]}")
     guess = nearest(option, options, cutoff=0)
     hint = f"Did you mean {guess}?" if guess else "Hydra has no such group."
-    raise Refusal(f"There is no {group} called '{option}'. {hint}")
+    raise Refusal(f"{group} has no option '{option}'. {hint}")

@@ -12,6 +12,10 @@ from rlrun.config.tree import Key, Tree, dotted, lookup
 from rlrun.core.errors import Refusal
 
 MAX_EXPANSION = 10_000  # values copied by interpolations; 100 characters count as one more
+# An unescaped ${path}, or a resolver that takes a path. Leading dots make it relative.
+REFERENCE = re.compile(
+    r"(?<!\\)(?:\\\\)*\$\{\s*(?:oc\.(?:select|dict\.values):\s*)?(\.*)([\w.\[\]-]+)"
+)
 AS_TEXT = r"Write \${ to keep it as text."
 
 
@@ -75,7 +79,7 @@ def _expansion(values: Tree, key: Key, sizes: dict[Key, int]) -> int:
         size = 0
         for inner, value in _walk(lookup(values, key, None), key):
             size += 1 + len(str(value)) // 100
-            for dots, path in re.findall(r"\$\{\s*(?:[\w.]+:\s*)?(\.*)([\w.\[\]-]+)", str(value)):
+            for dots, path in REFERENCE.findall(str(value)):
                 start = inner[: -len(dots)] if dots else ()
                 size += _expansion(values, (*start, *re.findall(r"[\w-]+", path)), sizes)
         sizes[key] = size

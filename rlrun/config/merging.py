@@ -6,9 +6,10 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from rlrun.config.catalog import GROUPS, Catalog, Layer
-from rlrun.config.schema import OPEN_KEYS, SCHEMA
+from rlrun.config.catalog import Catalog, Layer
+from rlrun.config.schema import OPEN_KEYS, SCHEMA, in_schema
 from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, is_index, leaves, lookup, nearest
+from rlrun.config.unknown_keys import UnknownKeys
 from rlrun.core.errors import Refusal
 
 # These make an option what it is, so they never outlive it.
@@ -41,6 +42,9 @@ class Merge:
                 if key[0] != "hydra":
                     self._set(key, value, layer)
         self.offered = copy.deepcopy(self.values)
+        self.built_in = {
+            key for layer in options if layer.built_in for key, _ in leaves(layer.values)
+        }
         self.own: set[Key] = set()  # nodes that hold the user's class, and so take any key
 
     def apply(
@@ -56,19 +60,20 @@ class Merge:
         settings = [pair for word in edits if not word.is_delete() for pair in typed_values(word)]
         self._find_own_nodes([*((key, value) for key, value, _, _ in pending), *settings])
         self._check_own_options()
+        unknown = UnknownKeys(self.catalog, self.chosen, self.offered)
         for layer, replaced in files:
             if layer.complete:
-                self._clear_open_nodes(layer, replaced)
+                self._prepare_for_record(layer, replaced)
         for key, value, layer, was_replaced in pending:
             if self._accepts(key, value):
                 self._set(key, value, layer)
-            elif (was_replaced and not self._is_typo(key, layer)) or self._has_owner(key):
+            elif (was_replaced and not self._is_typo(key, layer)) or unknown.has_owner(key):
                 self._drop(key, layer, f"{self._choice(key)} does not have")
             else:
-                raise self._unknown(key, value, layer.where(key))
+                raise unknown.refusal(key, layer.where(key))
         for key, value in settings:
             if not self._accepts(key, value):
-                raise self._unknown(key, value, "")
+                raise unknown.refusal(key)
         for key, value in settings:  # a class brings its own arguments, not its predecessor's
             is_class = dotted(key) in ("model.trunk._target_", "algo.policy._target_")
             if is_class and lookup(self.values, key) != value:
@@ -120,13 +125,25 @@ class Merge:
             is_node = key[:-1] in (("algo",), ("replay",)) or (key[0], len(key)) == ("callbacks", 3)
             if is_node and key[-1] == "_target_":
                 inherited = target == lookup(self.offered, key)
-                if not (inherited and str(target).startswith("rlrun.")):
+                is_rlruns = str(target).startswith("rlrun.")
+                if is_rlruns and not inherited and len(key) == 2 and key in self.built_in:
+                    self._refuse_class_of_other_option(key[0], target)
+                if not (inherited and is_rlruns):
                     self.own.add(key[:-1])
+
+    def _refuse_class_of_other_option(self, group: str, target: str) -> None:
+        """It would be handed the chosen option's keys."""
+        for option, values in self.catalog.values_of_options(group):
+            if lookup(values, (group, "_target_")) == target and option != self.chosen[group]:
+                raise Refusal(
+                    f"{group}._target_={target} does not belong to {self._choice((group,))}. "
+                    f"Choose {group}={option}."
+                )
 
     def _check_own_options(self) -> None:
         """The user's option files may bring any key that rlrun knows, but no typo."""
         for key, layer in self.sources.items():
-            is_known = _in_schema(key) or key[-1] == "_target_" or self._is_open(key)
+            is_known = in_schema(key) or key[-1] == "_target_" or self._is_open(key)
             if layer.path and not layer.built_in and not is_known:
                 guess = nearest(dotted(key), SCHEMA, cutoff=0)
                 raise Refusal(
@@ -134,14 +151,17 @@ class Merge:
                     "A file that sets keys outside its group starts with `# @package _global_`."
                 )
 
-    def _clear_open_nodes(self, layer: Layer, replaced: set[str]) -> None:
-        """What a later release adds to env.kwargs, say, must not reach a recorded run."""
+    def _prepare_for_record(self, layer: Layer, replaced: set[str]) -> None:
+        """A run's recipe.yaml alone decides its open nodes and the order of its callbacks."""
+        if "callbacks" not in replaced:
+            order: Tree = {name: {} for name in layer.values.get("callbacks", {})}
+            self.values["callbacks"] = order | self.values["callbacks"]
         for name in OPEN_KEYS:
             group, inner = name.split(".")
             if group not in replaced and lookup(layer.values, (group, inner)) is not ABSENT:
                 self.values.setdefault(group, {})[inner] = None
         for group, option in self.chosen.items():  # the file of the user's option may be gone
-            if group not in replaced and not self.catalog.find(f"{group}/{option}"):
+            if group not in {"env", *replaced} and not self.catalog.find(f"{group}/{option}"):
                 for key, value in leaves({group: layer.values.get(group, {})}):
                     assign(self.offered, key, copy.deepcopy(value))
 
@@ -160,12 +180,6 @@ class Merge:
             return value == {} or (value is None and key[0] == "callbacks")
         return offered is not ABSENT or self._is_open(key)
 
-    def _has_owner(self, key: Key) -> bool:
-        """Whether the key belongs to some option that was not chosen."""
-        if key[0] == "callbacks" and (key[2:] == ("_target_",) or len(key) == 2):
-            return key[1] in self.catalog.options("callbacks")
-        return lookup(self.offered, key) is ABSENT and _in_schema(key)
-
     def _is_typo(self, key: Key, layer: Layer) -> bool:
         """Only a class of the user's, now replaced, explains a key that rlrun does not know."""
         return lookup(layer.values, (key[0], "_target_")) is ABSENT
@@ -173,39 +187,6 @@ class Merge:
     def _choice(self, key: Key) -> str:
         group = key[0]
         return f"{group}={self.chosen[group]}" if group in self.chosen else "the list of callbacks"
-
-    def _unknown(self, key: Key, value: Any, where: str) -> Refusal:
-        name, group = dotted(key), key[0]
-        if isinstance(section := lookup(self.offered, key), dict):
-            example = f"{name}.{next(iter(section), 'KEY')}"
-            return Refusal(f"{where}{name} is a section, not a value. Set a key such as {example}.")
-        if group == "callbacks" and key[1] not in self.offered["callbacks"]:
-            if guess := nearest(str(key[1]), self.catalog.options("callbacks")):
-                return Refusal(
-                    f"{where}{name} is set, but the run has no callback {key[1]}. "
-                    f"Add callbacks=[{guess}]."
-                )
-            return Refusal(f"{where}{name} needs its class: add +callbacks.{key[1]}._target_=m.C.")
-        if self._has_owner(key):
-            owners = [
-                option
-                for option in self.catalog.options(group)
-                if any(
-                    lookup(layer.values, key[: 2 if dotted(key[:2]) in OPEN_KEYS else None])
-                    is not ABSENT
-                    for layer in self.catalog.choose({group: option})[1]
-                )
-            ]
-            return Refusal(
-                f"{where}{self._choice(key)} has no {name}. "
-                f"Remove it, or choose {group}={' or '.join(owners)}."
-            )
-        known = [dotted(other) for other, _ in leaves(self.offered)] + [*GROUPS, "recipe", "tuned"]
-        same_end = [other for other in known if other.endswith(f".{key[-1]}")]
-        guess = same_end[0] if same_end else nearest(name, known, cutoff=0)
-        if group == "env" and len(key) == 2 and not nearest(name, known, cutoff=0.8):
-            guess = f"env.kwargs.{key[1]}"
-        return Refusal(f"{where}There is no key {name}. Did you mean {guess}?")
 
     def _delete(self, key: Key) -> None:
         name, parent = dotted(key), lookup(self.values, key[:-1])
@@ -216,10 +197,6 @@ class Merge:
         if not (is_callback or is_argument or lookup(self.offered, key) is ABSENT):
             raise Refusal(f"~{name}: this key cannot be removed. Give it a value, or null.")
         del parent[key[-1]]
-
-
-def _in_schema(key: Key) -> bool:
-    return dotted(key) in SCHEMA or dotted(key[:2]) in OPEN_KEYS
 
 
 def _some(names: list[str]) -> str:

@@ -20,7 +20,7 @@ def quoted(text: str) -> str:
 
 
 def is_hydra(override: Override) -> bool:
-    return re.match(r"hydra($|[./])", override.key_or_group) is not None
+    return re.match(r"hydra[./]", override.key_or_group) is not None
 
 
 def parse_overrides(lines: Sequence[str], *, sweep: bool = False) -> list[Override]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.catalog import GROUPS, SUFFIXES, Catalog, Layer
-from rlrun.config.schema import ARRAY_KEYS
-from rlrun.config.tree import ABSENT, Tree, assign, dotted, leaves, lookup, nearest
+from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS
+from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
 from rlrun.core.errors import Refusal
 
@@ -29,8 +29,7 @@ def find_recipe(name: str, catalog: Catalog, beside: Path | None = None, where: 
         guess = nearest(path.name, (other.name for other in path.parent.glob("*.y*ml")))
         hint = f"Did you mean {path.with_name(guess)}?" if guess else "Check its path."
         raise Refusal(f"{where}There is no recipe file {path}. {hint}")
-    catalog.require("recipe", name, where)
-    raise AssertionError("require() refuses a name that has no file")
+    raise catalog.unknown("recipe", name, where)
 
 
 def load_recipe(path: Path, catalog: Catalog, opened: list[Path] | None = None) -> list[Layer]:
@@ -121,10 +120,19 @@ def as_choice(group: str, option: Any, where: str = "") -> str | list[str] | Non
 
 def _set_values(layer: Layer, entry: Tree) -> None:
     for written, value in leaves(entry):
-        key = (*str(written[0]).split("."), *written[1:])  # `algo.lr: 0.1` is a nested key too
+        key = _split_dots(written)
         if value != {} and lookup(layer.values, key) is not ABSENT:
             raise Refusal(f"{layer.where(written)}duplicate key {dotted(key)}. Keep one.")
         assign(layer.values, key, value)
+
+
+def _split_dots(written: Key) -> Key:
+    """`algo.lr: 0.1` is a nested key too. Names that are passed on to others keep their dots."""
+    key: Key = ()
+    for name in written:
+        is_passed_on = dotted(key[:2]) in OPEN_KEYS or key[:1] == ("hydra",)
+        key += (name,) if is_passed_on else tuple(str(name).split("."))
+    return key
 
 
 def _finish(layer: Layer, catalog: Catalog) -> None:

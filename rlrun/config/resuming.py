@@ -28,7 +28,8 @@ ALGO_KEYS = (
 def resumed(config: RunConfig, overrides: Sequence[str]) -> RunConfig:
     if not overrides:
         return RunConfig(copy.deepcopy(config.values), dict(config.choices))
-    request = read_request(parse_overrides(overrides))
+    same = {f"{group}={option}" for group, option in config.choices.items()}  # its file may be gone
+    request = read_request(parse_overrides([word for word in overrides if word not in same]))
     _refuse_other_choices(request, config)
     stored = parse_yaml(config.recipe_yaml().encode(), "The run's config")
     request.recipes = recipe_layers(copy.deepcopy(stored), None, request.catalog, [])
@@ -38,14 +39,14 @@ def resumed(config: RunConfig, overrides: Sequence[str]) -> RunConfig:
             if not _may_change(key) and lookup(changed.values, key) != lookup(config.values, key):
                 raise _refusal(dotted(key))
     choices = config.choices | {"workers": changed.choices["workers"]}
-    return RunConfig(changed.values, choices, changed.notices)
+    return RunConfig(changed.values, choices)
 
 
 def _refuse_other_choices(request: Request, config: RunConfig) -> None:
     """Leaves only the choice of workers in the request."""
     for word in request.hydra:
         raise _refusal(word.key_or_group)
-    if request.recipe_names and ",".join(request.recipe_names) != config.choices.get("recipe"):
+    if request.recipe_names:
         raise _refusal("recipe")
     if not set(request.added_callbacks) <= config.values["callbacks"].keys():
         raise _refusal("callbacks")

@@ -22,12 +22,16 @@ class Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(TAG + "str", data, style=None if data.isprintable() else '"')
+
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         is_flat = not any(isinstance(item, dict) for item in data)
         return self.represent_sequence(TAG + "seq", data, flow_style=is_flat)
 
 
 Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))  # type: ignore[no-untyped-call]
+Dumper.add_representer(str, Dumper.represent_str)
 Dumper.add_representer(list, Dumper.represent_list)
 
 
@@ -47,7 +51,11 @@ class RunConfig:
         """A recipe that holds every value, so that no default or preset can change the run."""
         choices: dict[str, Any] = {group: self.choices[group] for group in GROUPS}
         built_in = {path.stem for path in (CONF / "callbacks").iterdir()}
-        choices["callbacks"] = [name for name in self.values["callbacks"] if name in built_in]
+        choices["callbacks"] = [
+            name
+            for name, callback in self.values["callbacks"].items()
+            if name in built_in and callback["_target_"].startswith("rlrun.")
+        ]
         choices["tuned"] = None
         defaults = [{f"override /{group}": option} for group, option in choices.items()]
         recipe = {"recipe_format": RECIPE_FORMAT, "defaults": defaults, **escaped(self.values)}

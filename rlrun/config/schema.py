@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
+from rlrun.config.tree import Key, dotted
 from rlrun.core.errors import Refusal
 
 
@@ -191,6 +192,10 @@ TEXT_KEYS = {"experiment", "env.state.key", "replay.info_key", "hydra.run.dir", 
 ARRAY_KEYS = {key for key, kind in SCHEMA.items() if kind is Array}
 # Any key is allowed below these.
 OPEN_KEYS = ("env.kwargs", "env.requires", "model.trunk", "algo.policy")
+
+
+def in_schema(key: Key) -> bool:
+    return dotted(key) in SCHEMA or dotted(key[:2]) in OPEN_KEYS
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from rlrun.core.errors import Refusal
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 100_000  # with aliases expanded; each 100 characters of text count as one more
 MAX_DEPTH = 32
+TOO_DEEP = f"this is nested more than {MAX_DEPTH} levels deep. Flatten it"
 TAG = "tag:yaml.org,2002:"
 EXPONENT = re.compile(r"^[-+]?(?:\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$")
 
@@ -99,7 +100,7 @@ def _check_limits(text: str, name: str) -> None:
         if open_nodes:
             open_nodes[-1][2] = max(open_nodes[-1][2], depth)
         if len(open_nodes) + depth > MAX_DEPTH:
-            raise Refusal(f"{name} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+            raise _fault(event, TOO_DEEP)
         if total > MAX_VALUES:
             raise Refusal(
                 f"{name} holds more than {MAX_VALUES:,} values, counting those that aliases "
@@ -146,6 +147,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     problem = error.problem
     if re.match(r" *\t", "".join(text.splitlines()[line : line + 1])):
         problem = "a tab indents this line. YAML needs spaces"
+    elif "nesting depth" in str(problem):  # the scanner reads ahead, and has a limit of its own
+        problem = TOO_DEEP
     elif error.context and error.context_mark and error.context_mark.line != line:
         problem = f"{problem} {error.context} from line {error.context_mark.line + 1}"
     return f"{name}, line {line + 1}: {problem}."
