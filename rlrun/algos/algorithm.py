@@ -28,7 +28,6 @@ class Setup:
     spec: EnvSpec
     model: ModelOptions
     lr: Schedule
-    total_steps: int
     rng: np.random.Generator
     device: torch.device
 

@@ -37,20 +37,20 @@ class Compiled(Generic[Result]):
         own = type(with_scalars)(
             with_scalars.__code__.replace(), globals(), closure=with_scalars.__closure__
         )
-        self._eager = step
         self._graphs = torch.compile(own, dynamic=False, options={"cpp_wrapper": True})
         self._names: list[str] = []
         self._seen: set[Any] = set()
-        self.may_compile = True  # False for a run's last, shorter rollout: it would never pay
         self.seconds = 0.0  # spent compiling
+
+    def takes(self, loss: LossFunction, batch: Batch, may_compile: bool) -> bool:
+        has_room = may_compile and len(self._seen) < _MAX_GRAPHS
+        return has_room or (loss, batch.valid.shape) in self._seen
 
     def __call__(self, loss: LossFunction, batch: Batch, now: Now) -> Result:
         scalars = torch.tensor(list(now.values()), dtype=torch.float32, device=batch.valid.device)
         kind = (loss, batch.valid.shape)
         if kind in self._seen:
             return self._graphs(loss, batch, scalars)  # type: ignore[no-any-return]
-        if not self.may_compile or len(self._seen) == _MAX_GRAPHS:
-            return self._eager(loss, batch, now)
         self._names = list(now)
         self._seen.add(kind)
         started = time.perf_counter()

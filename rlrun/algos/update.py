@@ -36,13 +36,24 @@ class UpdateStep:
         self.report, self.add_terms = report, add_terms
         self.compiled: Compiled[_Result] | None = None
         self.latest: dict[str, float] = {}
+        self.is_last_round = False  # whose shorter batch is not worth compiling for
 
     def compile(self) -> None:
         self.compiled = Compiled(self._step)
 
+    def seconds_compiling(self) -> float:
+        """Since the last call."""
+        if self.compiled is None:
+            return 0.0
+        seconds, self.compiled.seconds = self.compiled.seconds, 0.0
+        return seconds
+
     def __call__(self, loss: LossFunction, batch: Batch) -> Update:
         now = {**self.algorithm.now, **self.optimizer.rates(self.algorithm.steps)}
-        result = (self.compiled or self._step)(loss, batch, now)
+        if self.compiled is not None and self.compiled.takes(loss, batch, not self.is_last_round):
+            result = self.compiled(loss, batch, now)
+        else:
+            result = self._step(loss, batch, now)
         self.optimizer.count(result.stepped)
         self._check_and_report(result.names, result.numbers)
         return result.update

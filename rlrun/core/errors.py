@@ -7,3 +7,5 @@ class Refusal(ValueError):
 
 class RunError(RuntimeError):
     """A fault that rlrun detected in a running job, such as a NaN reward."""
+
+    step: int | None = None  # the run's step, where the code that raises it knows

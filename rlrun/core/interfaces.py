@@ -53,6 +53,10 @@ class Actor(Protocol):
 class Workers(Protocol):
     """The learner's source of rollouts."""
 
+    def start(self) -> None: ...
+
+    def wait_until_ready(self) -> None: ...
+
     def collect(self, steps: int) -> Rollout:
         """The next rollout of a run that has made `steps`; the last one is cut to the budget."""
 

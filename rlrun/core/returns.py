@@ -57,9 +57,9 @@ def vtrace(
 def td_target(batch: Batch, next_value: Tensor) -> Tensor:
     """The bootstrapped target of a replayed batch, whose rewards may each span several steps."""
     assert next_value.shape == batch.reward.shape
-    if batch.reach is not None:
-        next_value = next_value.gather(0, batch.reach)
     bootstrap = next_value.masked_fill(batch.terminated, 0.0)
+    if batch.reach is not None:
+        bootstrap = bootstrap.gather(0, batch.reach)
     return torch.addcmul(batch.reward, batch.discount, bootstrap)
 
 

@@ -32,7 +32,7 @@ class Encoder(nn.Module):
             parts = [nn.Flatten() for _ in shapes]
         else:
             parts = [_convolutions(*shape) for shape in shapes]
-        self.parts = nn.ModuleList(parts)
+        self.parts = nn.ModuleList(parts).eval()  # the learner switches this while it learns
         self.size = sum(map(_output_size, parts, shapes))
         if images or not parts:
             self.size += vector_size
@@ -77,6 +77,4 @@ def _convolutions(channels: int, height: int, width: int) -> nn.Module:
 
 def _output_size(part: nn.Module, shape: tuple[int, ...]) -> int:
     with torch.no_grad():
-        size = _flat(part.eval()(torch.zeros(2, *shape))).shape[1]
-    part.train()
-    return size
+        return _flat(part(torch.zeros(2, *shape))).shape[1]

@@ -114,6 +114,13 @@ class Model(nn.Module):
             carries.append(memory)
         return outputs, torch.cat(carries, -1)
 
+    def own_inputs(self, obs: Obs) -> Inputs:
+        """An agent's own observation as networks take it: flat pixels, and a normalised vector."""
+        if not self.spec.obs.images:
+            return None, _standardized(obs.local, self.normalizer)
+        vector = None if obs.vector is None else _standardized(obs.vector, self.normalizer)
+        return obs.local.flatten(3), vector
+
     def can_see(self, role: str, obs: Obs) -> bool:
         """False for a central critic without the state, as in a loaded agent."""
         return obs.state is not None or not self._is_central(role)
@@ -167,18 +174,16 @@ class Model(nn.Module):
         return None if carry is None else carry[:1, ..., self._carry_slice[owner]]
 
     def _inputs(self, owner: str, obs: Obs) -> Inputs:
-        lead = obs.local.shape[:3]
-        pixels, vector = (obs.local, obs.vector) if self.spec.obs.images else (None, obs.local)
-        parts = []
-        if vector is not None:
-            parts.append(_standardized(vector, self.normalizer))
+        pixels, vector = self.own_inputs(obs)
+        if self.agent_ids is None and not self._is_central(owner):
+            return pixels, vector
+        lead, parts = obs.local.shape[:3], [] if vector is None else [vector]
         if self.agent_ids is not None:
             parts.append(self.agent_ids.expand(*lead, -1))
         if self._is_central(owner):
             state = _standardized(obs.state, self.state_normalizer)
             parts.append(state.unsqueeze(2).expand(*lead, -1))
-        joined = torch.cat(parts, -1) if len(parts) > 1 else next(iter(parts), None)
-        return None if pixels is None else pixels.flatten(3), joined
+        return pixels, torch.cat(parts, -1)
 
     def _each(self, role: str, call: Callable[..., Tensor], *arrays: Tensor | None) -> Tensor:
         """Calls each agent's network on that agent's rows."""

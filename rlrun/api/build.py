@@ -1,0 +1,241 @@
+"""A run's loop, from a config. Whatever can be refused is refused here, before the run exists."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.compiled import require_compiler
+from rlrun.algos.update import GradientOnly, UpdateStep
+from rlrun.api.build_algorithm import build_algorithm, build_optimizer, scales_values
+from rlrun.api.build_envs import as_attempts, build_evaluator, training_pool
+from rlrun.api.instantiate import instantiate, target_of
+from rlrun.api.machine import learning_device
+from rlrun.callbacks.callback import Callback
+from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
+from rlrun.callbacks.run import Run
+from rlrun.config.run_config import RunConfig
+from rlrun.core.errors import Refusal
+from rlrun.core.interfaces import Actor, Workers
+from rlrun.core.metrics import Metrics
+from rlrun.core.seeding import stream
+from rlrun.envs.make import EnvPool
+from rlrun.experience.collector import Collector
+from rlrun.experience.search import Search, SearchReplay
+from rlrun.experience.strategies import OnPolicy, ReplaySetup
+from rlrun.models.actor_critic import ActorCritic
+from rlrun.training import global_rng
+from rlrun.training.actors import GradientActor, RolloutActor
+from rlrun.training.clock import Clock
+from rlrun.training.evaluation import Evaluator
+from rlrun.training.learner import Learner
+from rlrun.training.loop import Loop
+from rlrun.training.value_scaling import ValueScaling
+from rlrun.workers.inline import InlineWorkers
+
+log = logging.getLogger("rlrun")
+_BUFFER_KEYS = ("capacity", "n_step", "sequence", "burn_in", "priority")
+_WORKER_HOOKS = ("on_postprocess_trajectory", "on_loss")  # under A3C
+
+
+@dataclass
+class Built:
+    loop: Loop
+    evaluator: Evaluator
+    notices: list[str]  # for the run's first lines
+
+
+def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Built:
+    values, seed = config.values, config.values["seed"]
+    device = learning_device(values["device"])
+    global_rng.seed_all(stream(seed, "global"))
+    is_inline = values["workers"]["backend"] == "inline"
+    strategy = target_of(values["replay"], "replay")
+    is_search = isinstance(strategy, type) and issubclass(strategy, Search)
+
+    # Remote workers make their own envs; the learner only looks at one.
+    ids = list(range(values["num_envs"] if is_inline else 1))
+    pools = []
+    for share in [[one] for one in ids] if is_search else [ids]:
+        pools.append(training_pool(values, share))
+        cleanup.callback(pools[-1].close)
+    pool = pools[0]
+    notices = [f"global state: {pool.state_source}"] if pool.state_source else []
+
+    algorithm = build_algorithm(config, pool.spec, device)
+    callbacks = _callbacks(values)
+    compiles = _compiles(values, algorithm, callbacks, notices)
+    flat = device.type == "cpu" and not compiles
+    learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, UpdateStep, flat)
+    if compiles:
+        learner.step.compile()
+
+    record_steps = bool(hooks.of["on_episode_step"])
+    collectors = [_collector(values, one, algorithm, record_steps) for one in pools]
+    rounds = {"rollout_steps": values["algo"]["rollout_steps"], "total_steps": values["total_steps"]}
+    workers: Workers
+    if is_inline:
+        workers = InlineWorkers(collectors, **rounds)
+    else:
+        from rlrun.workers.remote import RemoteWorkers  # an inline run need not load its libraries
+
+        workers = remote = RemoteWorkers(
+            partial(build_actor, config, record_steps),
+            algorithm.policy.weights,
+            values["workers"],
+            mode=values["algo"]["needs"]["workers"],
+            num_envs=values["num_envs"],
+            user_modules=_named_modules(values),
+            parallel_jobs=parallel_jobs,
+            **rounds,
+        )
+        cleanup.callback(remote.close)
+        notices.append(f"{remote.count} worker(s) on {values['workers']['backend']}")
+
+    replay = _replay(values, pool, algorithm, collectors, is_search)
+    loop = Loop(hooks.run, workers, replay, learner, hooks, metrics, Clock())
+    return Built(loop, build_evaluator(values, algorithm.policy, pool.time_limit), notices)
+
+
+def build_actor(config: RunConfig, record_steps: bool, ids: list[int], generation: int) -> Actor:
+    """Runs in a remote worker."""
+    values = config.values
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    global_rng.seed_all(stream(values["seed"], "global", ids[0], generation))
+    pool = training_pool(values, ids, generation)
+    algorithm = build_algorithm(config, pool.spec, torch.device("cpu"))
+    collector = _collector(values, pool, algorithm, record_steps, generation)
+    if values["algo"]["needs"]["workers"] != "gradients":
+        return RolloutActor(collector)
+    callbacks = {
+        name: callback
+        for name, callback in _callbacks(values).items()
+        if any(overrides(callback, hook) for hook in _WORKER_HOOKS)
+    }
+    learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly, True)
+    hooks.run._open(config.run_dir or Path.cwd(), None)
+    hooks.call("on_run_start")
+    return GradientActor(collector, learner, hooks, metrics)
+
+
+def _callbacks(values: Mapping[str, Any]) -> dict[str, Callback]:
+    callbacks = {}
+    for name, node in values["callbacks"].items():
+        callback = callbacks[name] = instantiate(node, f"callbacks.{name}")
+        if not isinstance(callback, Callback):
+            raise Refusal(f"callbacks.{name}: {node['_target_']} must subclass rlrun.Callback.")
+        for method in vars(type(callback)):
+            if method.startswith("on_") and method not in HOOKS:
+                log.warning(f"{node['_target_']}.{method} is no hook. They are: {', '.join(HOOKS)}.")
+    return callbacks
+
+
+def _compiles(
+    values: Mapping[str, Any],
+    algorithm: Algorithm,
+    callbacks: Mapping[str, Callback],
+    notices: list[str],
+) -> bool:
+    if not values["compile"]:
+        return False
+    require_compiler()
+    in_workers = values["workers"]["backend"] != "inline"
+    obstacles = {
+        "a recurrent model's sequences change shape": algorithm.model.carry_size,
+        "model.trunk is your own code": algorithm.model.options.trunk,
+        "a callback uses on_loss": any(overrides(one, "on_loss") for one in callbacks.values()),
+        "workers compute the gradients": in_workers
+        and values["algo"]["needs"]["workers"] == "gradients",
+    }
+    reason = next((reason for reason, applies in obstacles.items() if applies), None)
+    if reason:
+        notices.append(f"compile=true: the update step runs uncompiled, because {reason}")
+    return reason is None
+
+
+def _learning(
+    values: Mapping[str, Any],
+    pool: EnvPool,
+    algorithm: Algorithm,
+    callbacks: Mapping[str, Callback],
+    step_class: type[UpdateStep],
+    flat: bool,
+) -> tuple[Learner, Hooks, Metrics]:
+    metrics, optimizer = Metrics(), build_optimizer(values, algorithm, flat=flat)
+    hooks = Hooks(callbacks, Run(values, pool, algorithm, optimizer, metrics))
+    hooks.call("on_setup")
+    add_terms = hooks.add_terms if hooks.of["on_loss"] else None
+    scaling = None
+    if scales_values(values):
+        assert isinstance(algorithm.model, ActorCritic)
+        scaling = ValueScaling(
+            algorithm.model,
+            by_returns=values["algo"]["normalize_rewards"],
+            gamma=values["algo"]["gamma"],
+            envs=values["num_envs"],
+        )
+    step = step_class(algorithm, optimizer, metrics.add, add_terms)
+    return Learner(algorithm, step, scaling), hooks, metrics
+
+
+def _collector(
+    values: Mapping[str, Any],
+    pool: EnvPool,
+    algorithm: Algorithm,
+    record_steps: bool,
+    generation: int = 0,
+) -> Collector:
+    pool.record_steps = record_steps
+    rng = stream(values["seed"], "acting", pool.ids[0], generation)
+    return Collector(as_attempts(values, pool), algorithm.policy, rng)
+
+
+def _replay(
+    values: Mapping[str, Any],
+    pool: EnvPool,
+    algorithm: Algorithm,
+    collectors: list[Collector],
+    is_search: bool,
+) -> OnPolicy:
+    node, algo = values["replay"], values["algo"]
+    strategy = target_of(node, "replay")
+    if not (isinstance(strategy, type) and issubclass(strategy, Search | OnPolicy)):
+        raise Refusal(f"replay._target_={node['_target_']} must subclass rlrun.Search.")
+    if algo["needs"]["data"] == "fresh":
+        if is_search:
+            raise Refusal("A replay strategy of your own needs a replay algorithm, such as dqn.")
+        return strategy()  # type: ignore[no-any-return]
+    example = collectors[0].envs.obs[0]
+    parts = (example.local, example.state, example.mask, example.vector)
+    setup = ReplaySetup(
+        spec=pool.spec,
+        observation_bytes=sum(part.nbytes for part in parts if part is not None),
+        carry_size=algorithm.model.carry_size,
+        num_envs=values["num_envs"],
+        total_steps=values["total_steps"],
+        rng=stream(values["seed"], "replay"),
+        **{key: algo[key] for key in ("gamma", "batch_size", "updates", "warmup_steps")},
+    )
+    if not is_search:
+        return instantiate(node, "replay", setup)  # type: ignore[no-any-return]
+    search = instantiate({k: x for k, x in node.items() if k not in _BUFFER_KEYS}, "replay")
+    round_steps = algo["rollout_steps"] * values["num_envs"]
+    buffer = {key: node[key] for key in _BUFFER_KEYS}
+    return SearchReplay(setup, search, collectors, pool.codec, round_steps, **buffer)
+
+
+def _named_modules(node: Any) -> list[str]:
+    """The imported top-level modules that the config names, as `module:x` or `module.X`."""
+    if isinstance(node, str):
+        name = node.replace(":", ".").partition(".")[0]
+        return [name] if name != node and name != "rlrun" and name in sys.modules else []
+    children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else []
+    return sorted({name for child in children for name in _named_modules(child)})

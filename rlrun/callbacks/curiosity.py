@@ -1,0 +1,79 @@
+"""`callbacks=[curiosity]`: the Intrinsic Curiosity Module (Pathak et al. 2017).
+
+Departures: the forward model's error does not train the features, which would let them collapse;
+the error is a mean over features, which are layer-normalised, so that `scale` carries over between
+envs.
+"""
+
+import dataclasses
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.callbacks.callback import Callback
+from rlrun.callbacks.run import Run
+from rlrun.core.averages import RowMean
+from rlrun.core.batch import Batch, Obs
+from rlrun.core.distributions import Distribution, encode_action
+from rlrun.models.encoder import Encoder
+from rlrun.models.mlp import MLP
+from rlrun.models.model import Model
+
+
+class Dynamics(nn.Module):
+    """Learned features, with a forward and an inverse model over them."""
+
+    def __init__(self, model: Model, features: int, hidden: int) -> None:
+        super().__init__()
+        self.spec = spec = model.spec
+        options = dataclasses.replace(model.options, images="convolve", trunk=None)
+        self.encoder = Encoder(spec.obs.images, spec.obs.vector_size, options)
+        actions = spec.action.encoded_size
+        self.features = MLP([self.encoder.size, hidden, features], "elu")
+        self.forward_model = MLP([features + actions, hidden, features], "elu")
+        self.inverse_model = MLP([2 * features, hidden, actions], "elu")
+
+    def forward(self, batch: Batch, model: Model) -> tuple[Tensor, Tensor]:
+        """Each row's forward error and inverse loss."""
+        now, then = self._embed(batch.obs, model), self._embed(batch.next_obs, model)
+        action = encode_action(self.spec.action, batch.action)
+        predicted = self.forward_model(torch.cat([now.detach(), action], -1))
+        guess = self.inverse_model(torch.cat([now, then], -1))
+        inverse = Distribution(self.spec.action, guess, mask=batch.obs.mask, used=model.used)
+        return 0.5 * (predicted - then.detach()).square().mean(-1), -inverse.log_prob(batch.action)
+
+    def _embed(self, obs: Obs, model: Model) -> Tensor:
+        pixels, x = model.own_inputs(obs)
+        if pixels is not None:
+            rows = self.encoder(pixels.flatten(0, 2), None if x is None else x.flatten(0, 2))
+            x = rows.unflatten(0, pixels.shape[:3])
+        features = self.features(x)
+        return nn.functional.layer_norm(features, features.shape[-1:])
+
+
+class Curiosity(Callback):
+    def __init__(
+        self, *, scale: float, features: int, hidden: int, forward_share: float, lr: float
+    ) -> None:
+        self.scale, self.forward_share, self.lr = scale, forward_share, lr
+        self.sizes = (features, hidden)
+
+    def on_run_start(self, run: Run) -> None:
+        self.dynamics = Dynamics(run.model, *self.sizes)
+        run.add_network("curiosity", self.dynamics, lr=self.lr)
+
+    def on_postprocess_trajectory(self, run: Run, batch: Batch) -> Batch:
+        with torch.no_grad():
+            tensors = batch.map(lambda x: torch.as_tensor(x, device=run.model.device))
+            surprise, _ = self.dynamics(tensors, run.model)
+        bonus = self.scale * surprise.cpu().numpy() * batch.valid
+        run.log({"curiosity/intrinsic_reward": bonus.sum() / max(1, batch.valid.sum())})
+        return batch.replace(reward=batch.reward + bonus).with_extras(intrinsic_reward=bonus)
+
+    def on_loss(self, run: Run, batch: Batch, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+        forward, inverse = self.dynamics(batch, run.model)
+        mean = RowMean(batch)
+        return {
+            "curiosity_forward": self.forward_share * mean(forward),
+            "curiosity_inverse": (1 - self.forward_share) * mean(inverse),
+        }

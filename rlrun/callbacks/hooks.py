@@ -1,0 +1,86 @@
+"""Calls the callbacks' hooks, and checks what they hand back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.callbacks.callback import Callback
+from rlrun.callbacks.run import Run
+from rlrun.core.batch import Array, Batch
+from rlrun.core.errors import RunError
+from rlrun.core.records import State
+
+HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+
+
+def overrides(callback: Callback, hook: str) -> bool:
+    return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
+
+
+class Hooks:
+    def __init__(self, callbacks: Mapping[str, Callback], run: Run) -> None:
+        self.callbacks, self.run = callbacks, run
+        ordered = sorted(callbacks.values(), key=lambda callback: callback.order)
+        self.of: dict[str, list[Callable[..., Any]]] = {
+            hook: [getattr(callback, hook) for callback in ordered if overrides(callback, hook)]
+            for hook in HOOKS
+        }
+
+    def call(self, hook: str, *arguments: Any) -> None:
+        for method in self.of[hook]:
+            method(self.run, *arguments)
+
+    def postprocess(self, batch: Batch) -> Batch:
+        for method in self.of["on_postprocess_trajectory"]:
+            result = method(self.run, batch)
+            batch = _checked(batch if result is None else result, batch, method.__qualname__)
+        return batch
+
+    def add_terms(self, batch: Batch, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A returned term that has an existing name replaces it."""
+        for method in self.of["on_loss"]:
+            more = method(self.run, batch, terms)
+            if more is not None and not isinstance(more, Mapping):
+                raise RunError(f'{method.__qualname__} must return a dict, such as {{"mine": x}}.')
+            for name, term in {**terms, **(more or {})}.items():
+                term = torch.as_tensor(term, device=batch.valid.device)
+                if term.numel() != 1:
+                    raise RunError(
+                        f"{method.__qualname__} gave the term {name!r} the shape "
+                        f"{tuple(term.shape)}. A term is one number: take its mean."
+                    )
+                terms[name] = term.reshape(()) if term.ndim else term
+        return terms
+
+    def state_dict(self) -> State:
+        return {name: callback.state_dict() for name, callback in self.callbacks.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        for name, callback in self.callbacks.items():
+            callback.load_state_dict(state[name])
+
+
+def _checked(result: Any, original: Batch, who: str) -> Batch:
+    if not isinstance(result, Batch):
+        raise RunError(f"{who} must return None or a batch, such as batch.replace(reward=...).")
+    batch, lead = result.map(_as_numpy), original.valid.shape
+    batch.reward = batch.reward.astype(np.float32, copy=False)
+    if batch.reward.shape != lead:
+        raise RunError(f"{who} returned rewards of shape {batch.reward.shape}, not {lead}.")
+    if not np.isfinite(batch.reward).all():
+        raise RunError(f"{who} returned a reward that is NaN or infinite.")
+    for name, column in batch.extras.items():
+        if column.shape[:2] != lead[:2]:
+            raise RunError(
+                f"{who} added the extra {name!r} with shape {column.shape}. To stay aligned with "
+                f"the rows it must lead with {lead[:2]}, that is [T, B]."
+            )
+    return batch
+
+
+def _as_numpy(array: Array) -> Array:
+    array = array.numpy(force=True) if isinstance(array, Tensor) else np.asarray(array)
+    return array.astype(np.float32) if array.dtype == np.float64 else array

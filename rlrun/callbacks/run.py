@@ -1,0 +1,85 @@
+"""What a callback can see and do."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import nn
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.optimizer import Optimizer
+from rlrun.core.errors import RunError
+from rlrun.core.metrics import Metrics
+from rlrun.core.schedule import Schedule
+from rlrun.envs.pool import EnvPool
+
+
+class Records(Protocol):
+    """Where a run is logged."""
+
+    run_id: str
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
+
+    def history(self) -> dict[str, list[tuple[int, float]]]: ...
+
+    def log_artifact(self, path: Path, folder: str | None = None) -> None: ...
+
+    def log_table(self, name: str, columns: Mapping[str, Sequence[Any]]) -> None: ...
+
+
+class Run:
+    dir: Path  # the run folder, from `on_run_start` on
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        envs: EnvPool,
+        algorithm: Algorithm,
+        optimizer: Optimizer,
+        metrics: Metrics,
+    ) -> None:
+        self.config = config
+        self.spec, self.codec, self.reward_threshold = envs.spec, envs.codec, envs.reward_threshold
+        self.model, self.policy = algorithm.model, algorithm.policy
+        self.steps = 0
+        self.stopped = False
+        self._optimizer, self._metrics = optimizer, metrics
+        self._records: Records | None = None
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        """Values logged under one name within a logging interval are averaged."""
+        self._metrics.add_unchecked(metrics)
+
+    def stop(self) -> None:
+        """Ends the run cleanly after this round, as FINISHED."""
+        self.stopped = True
+
+    def add_network(self, name: str, network: nn.Module, *, lr: float) -> None:
+        """From `on_run_start`: the terms of `on_loss` train `network` too, and it is saved."""
+        self.model.extras[name] = network.to(self.model.device)
+        self._optimizer.add(name, network, Schedule(lr))
+
+    def log_table(self, name: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        self._open_records().log_table(name, columns)
+
+    def log_artifact(self, path: Path | str) -> None:
+        self._open_records().log_artifact(Path(path))
+
+    def history(self) -> dict[str, list[tuple[int, float]]]:
+        """Every metric's (step, value) points so far, the interval in progress included."""
+        history = self._open_records().history()
+        for name, value in self._metrics.means().items():
+            history.setdefault(name, []).append((self.steps, value))
+        return history
+
+    def _open(self, folder: Path, records: Records | None) -> None:
+        self.dir, self._records = folder, records
+
+    def _open_records(self) -> Records:
+        if self._records is None:
+            raise RunError(
+                "Tables, artifacts and history are not available in on_setup or in an A3C worker. "
+                "Use them in on_learn_on_batch or on_run_end."
+            )
+        return self._records

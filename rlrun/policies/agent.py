@@ -1,0 +1,92 @@
+"""A trained policy, speaking the env's own types."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.core.batch import Array, Obs
+from rlrun.core.records import Step
+from rlrun.envs.codec import Codec
+from rlrun.policies.failed_actions import FailedActions, unchanged
+from rlrun.policies.policy import Policy
+
+
+class Agent:
+    """With PettingZoo, observations, infos, actions and values are dicts keyed by agent."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        codec: Codec,
+        rng: np.random.Generator,
+        succeeded: Callable[[Step], object] | None = None,
+    ) -> None:
+        """With `succeeded`, a failed action is not repeated while the observation is unchanged."""
+        self.policy, self.codec, self.model = policy, codec, policy.model
+        self._rng = rng
+        self._succeeded = succeeded if codec.spec.action.kind == "discrete" else None
+        self.reset()
+
+    def reset(self) -> None:
+        """Call this at the start of each episode."""
+        self._carry = self.policy.blank_carry(1)
+        self._state: Any = None  # given to `value`, for the critic's memory to take in `act`
+        self._failed = FailedActions(1, sum(self.codec.spec.action.choices))
+        self._last: tuple[Obs, Array] | None = None
+
+    def act(
+        self,
+        obs: Any,
+        info: Any = None,
+        *,
+        greedy: bool = True,
+        state: Any = None,
+        reward: float = math.nan,
+    ) -> Any:
+        """`state` only feeds a central critic's memory, and `reward` only `replay.condition`."""
+        arrays, alive = self._encode(obs, info, self._state if state is None else state)
+        self._state = None
+        if self._succeeded is not None:
+            arrays = self._without_failed(arrays, obs, info, reward)
+        action, _, carry = self.policy.act(arrays, self._carry, None if greedy else self._rng)
+        self._carry = None if carry is None else carry * alive[:, None]
+        self._last = arrays, action
+        return self.codec.decode_action(action[0], alive)
+
+    def value(self, obs: Any, info: Any = None, state: Any = None) -> Any:
+        """In reward units. A recurrent agent's memory is read and left: ask before `act`."""
+        arrays, alive = self._encode(obs, info, state)
+        if not self.model.can_see("critic", arrays):
+            raise ValueError(
+                f"This agent's critic is central, so its value needs {self.codec.state}. "
+                "Pass the info or observation that holds it, or state=."
+            )
+        self._state = state
+        carry = None if self._carry is None else torch.tensor(self._carry[None])
+        no_resets = torch.zeros(1, 1, len(alive), dtype=torch.bool)
+        with torch.no_grad():
+            values = self.model.output(arrays[None].map(torch.tensor), carry, no_resets).value
+        assert values is not None
+        by_agent = dict(zip(self.codec.agents, values.ravel().tolist(), strict=True))
+        if not self.codec.multi_agent:
+            return by_agent[self.codec.agents[0]]
+        return {agent: by_agent[agent] for agent in obs}
+
+    def _encode(self, obs: Any, info: Any, state: Any) -> tuple[Obs, Array]:
+        arrays, alive = self.codec.encode(obs, info, state)
+        return arrays[None], alive
+
+    def _without_failed(self, arrays: Obs, obs: Any, info: Any, reward: float) -> Obs:
+        assert self._succeeded is not None
+        if self._last is not None:
+            before, action = self._last
+            stuck = unchanged(before, arrays)
+            if stuck.item():
+                tried = self.codec.decode_action(action[0], stuck)
+                step = Step(0, obs, tried, reward, obs, False, False, info or {}, False)
+                stuck[0] = not self._succeeded(step)
+            self._failed.record(action, stuck)
+        return self._failed.restrict(arrays)

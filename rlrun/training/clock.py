@@ -1,0 +1,53 @@
+"""Training time and where it goes. Start-up, compilation and evaluation are left out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from rlrun.core.records import Rollout, State
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._banked = 0.0
+        self._since: float | None = None
+        self._parts = dict.fromkeys(["env", "acting", "learning", "logging", "checkpoints"], 0.0)
+        self._lap = (0, 0.0)  # steps and seconds at the last report
+
+    @property
+    def seconds(self) -> float:
+        return self._banked + (0.0 if self._since is None else perf_counter() - self._since)
+
+    def start(self) -> None:
+        self._since = perf_counter()
+
+    def stop(self) -> None:
+        self._banked, self._since = self.seconds, None
+
+    def add_round(self, rollout: Rollout, learning: float, compiling: float) -> None:
+        self._parts["env"] += rollout.env_seconds
+        self._parts["acting"] += rollout.acting_seconds
+        self._parts["learning"] += learning - compiling
+        self._banked -= compiling
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        started = perf_counter()
+        yield
+        self._parts[part] += perf_counter() - started
+
+    def lap(self, steps: int) -> dict[str, float]:
+        """Speed, and each part's share of the time, since the last lap."""
+        now = self.seconds
+        taken, seconds = steps - self._lap[0], now - self._lap[1]
+        if taken <= 0 or seconds <= 0:
+            return {}
+        shares = {f"time/{part}": spent / seconds for part, spent in self._parts.items()}
+        self._lap, self._parts = (steps, now), dict.fromkeys(self._parts, 0.0)
+        return {"speed/steps_per_second": taken / seconds, **shares}
+
+    def state_dict(self) -> State:
+        return {"seconds": self.seconds, "lap": self._lap, "parts": self._parts}
+
+    def load_state_dict(self, state: State) -> None:
+        self._banked, self._lap, self._parts = state["seconds"], tuple(state["lap"]), state["parts"]

@@ -1,0 +1,41 @@
+"""The global generators. rlrun draws only initial weights from them, but users' code may use them
+for anything, so they are seeded, saved, and hidden from evaluation."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from rlrun.core.records import State
+
+
+def seed_all(rng: np.random.Generator) -> None:
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(int(rng.integers(2**32)))
+
+
+def state_dict() -> State:
+    version, words, gauss = random.getstate()
+    return {
+        "python": [version, np.array(words, np.int64), gauss],
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch.get_rng_state().numpy(),
+    }
+
+
+def load_state_dict(state: State) -> None:
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(torch.tensor(state["torch"]))
+
+
+@contextmanager
+def restored() -> Iterator[None]:
+    state = state_dict()
+    try:
+        yield
+    finally:
+        load_state_dict(state)

@@ -1,0 +1,160 @@
+"""Runs the loop to its end, and between rounds logs, evaluates and saves."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rlrun.callbacks.run import Records
+from rlrun.core.errors import Refusal, RunError
+from rlrun.core.records import Evaluation, State
+from rlrun.training import global_rng
+from rlrun.training.checkpoints import Checkpoint, Checkpoints
+from rlrun.training.evaluation import Evaluator
+from rlrun.training.interrupts import Interrupts
+from rlrun.training.loop import Loop
+from rlrun.training.terminal import Terminal
+
+log = logging.getLogger("rlrun")
+_DEFAULT_TIMES = {"log": 100, "eval": 10, "checkpoint": 5}  # in a run whose `every` is null
+
+
+@dataclass
+class Trainer:
+    loop: Loop
+    evaluator: Evaluator
+    checkpoints: Checkpoints
+    records: Records
+    terminal: Terminal
+    interrupts: Interrupts
+
+    def __post_init__(self) -> None:
+        self.run, self.config = self.loop.run, self.loop.run.config
+        total = self.config["total_steps"]
+        self.every = {
+            duty: max(1, total // times) if (every := self.config[duty]["every"]) is None else every
+            for duty, times in _DEFAULT_TIMES.items()
+        }
+        self.done_at = dict.fromkeys(self.every, 0)
+        self.evaluation: Evaluation | None = None  # the latest
+        self.best_return: float | None = None
+        self._recent_return: float | None = None
+
+    def train(self) -> None:
+        self.loop.workers.wait_until_ready()
+        self.terminal.start_progress()
+        self.loop.clock.start()
+        while self._goes_on():
+            if self._is_due("log"):
+                self.log()
+            if self._is_due("eval"):
+                self._evaluate()
+            if self._is_due("checkpoint"):
+                self._save(final=False)
+            if self._goes_on():
+                self._round()
+        self.loop.clock.stop()
+        self.loop.workers.close()
+        self._finish()
+
+    def log(self) -> None:
+        loop, steps = self.loop, self.run.steps
+        with loop.clock.timing("logging"):
+            metrics = loop.metrics.drain()
+            if steps > self.done_at["log"]:
+                parts = (loop.learner, loop.replay, loop.workers)
+                metrics |= {name: x for part in parts for name, x in part.metrics().items()}
+                metrics |= loop.clock.lap(steps)
+            self.done_at["log"] = steps
+            if metrics:
+                self.records.log(steps, metrics)
+            self._recent_return = metrics.get("episode/return", self._recent_return)
+            if speed := metrics.get("speed/steps_per_second"):
+                self.terminal.show(steps, self._recent_return, speed)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        training = checkpoint.load("training")
+        self.run.policy.load_weights(checkpoint.load("policy")["weights"])
+        self.loop.load_state_dict(training["loop"])
+        self.done_at = training["done_at"]
+        # A callback's stop holds, unless the user has since asked for more steps.
+        self.run.stopped = training["stopped_under"] == self.config["total_steps"]
+        global_rng.load_state_dict(training["global_rng"])
+        with suppress(Refusal):  # a damaged one is replaced at the next evaluation
+            if best := self.checkpoints.latest("best", ["policy"]):
+                self.best_return = best.manifest["eval_return"]
+
+    def _round(self) -> None:
+        try:
+            self.loop.round()
+        except RunError as error:
+            if self.interrupts.received:  # the signal may have reached the workers too
+                return
+            raise RunError(f"At step {error.step or self.run.steps}: {error}") from error.__cause__
+        self.terminal.advance(self.run.steps)
+
+    def _finish(self) -> None:
+        self._save(final=True)
+        if not self.interrupts.received:
+            self.loop.replay.finish()
+            if self.evaluation is None or self.done_at["eval"] != self.run.steps:
+                self._evaluate()
+        self.loop.hooks.call("on_run_end")
+        for name, columns in self.loop.learner.algorithm.tables().items():
+            self.records.log_table(name, columns)
+
+    def _goes_on(self) -> bool:
+        has_steps = self.run.steps < self.config["total_steps"]
+        return has_steps and not self.run.stopped and not self.interrupts.received
+
+    def _is_due(self, duty: str) -> bool:
+        every = self.every[duty]
+        return bool(every) and self.run.steps // every > self.done_at[duty] // every
+
+    def _evaluate(self) -> None:
+        clock, steps = self.loop.clock, self.run.steps
+        clock.stop()
+        evaluation = self.evaluator(
+            self.config["eval"]["episodes"], abandon=lambda: self.interrupts.received is not None
+        )
+        if self._goes_on():
+            clock.start()
+        if evaluation is None:
+            return
+        self.evaluation, self.done_at["eval"] = evaluation, steps
+        length = sum(evaluation.lengths) / len(evaluation.lengths)
+        self.records.log(
+            steps,
+            {"eval/return": evaluation.mean, "eval/return_std": evaluation.std, "eval/length": length},
+        )
+        self.terminal.note(f"evaluation at {steps:,} steps: return {evaluation.mean:,.2f}")
+        if self.best_return is None or evaluation.mean >= self.best_return:
+            self.best_return = evaluation.mean
+            self._write("best", {"policy": self._policy()}, keep=1, eval_return=evaluation.mean)
+        self.loop.hooks.call("on_evaluation", evaluation)
+
+    def _save(self, *, final: bool) -> None:
+        before, steps = self.done_at["checkpoint"], self.run.steps
+        if steps == before and self.checkpoints.listed("step"):
+            return
+        self.done_at["checkpoint"] = steps
+        training = {
+            "loop": self.loop.state_dict(),
+            "done_at": self.done_at,
+            "global_rng": global_rng.state_dict(),
+            "stopped_under": self.config["total_steps"] if self.run.stopped else None,
+        }
+        parts = {"policy": self._policy(), "training": training}
+        if not self._write("step", parts, keep=self.config["checkpoint"]["keep"]) and final:
+            raise RunError("The last checkpoint could not be saved. Free some space, then resume.")
+
+    def _write(self, kind: str, parts: dict[str, State], *, keep: int, **facts: float) -> bool:
+        try:
+            with self.loop.clock.timing("checkpoints"):
+                self.checkpoints.save(kind, self.run.steps, parts, keep=keep, **facts)
+        except OSError as error:
+            log.warning(f"No checkpoint at step {self.run.steps} ({error}). Earlier ones are kept.")
+            return False
+        return True
+
+    def _policy(self) -> State:
+        return {"weights": self.run.policy.weights(), "codec": self.run.codec.to_json()}
