@@ -17,6 +17,7 @@ from rlrun.core.records import Rollout, State
 from rlrun.workers.backend import Backend
 from rlrun.workers.pool import MakeActor, Pool
 from rlrun.workers.process_backend import ProcessBackend
+from rlrun.workers.script_code import with_script_code
 
 Mode = Literal["synchronous", "rollouts", "gradients"]
 
@@ -59,7 +60,7 @@ class RemoteWorkers:
         self._shares = [part.tolist() for part in np.array_split(range(num_envs), self.count)]
         self._pool = Pool(
             _backend(config, user_modules),
-            make_actor,
+            with_script_code(make_actor, user_modules),
             self._shares,
             timeout=config["timeout"],
             max_restarts=config["max_restarts"],
