@@ -96,7 +96,7 @@ class CompletionLoader(ConfigLoaderImpl):
             values = compose_request(request, command_line=True).values
         except Refusal:
             values = {}  # a command that is half typed
-        return OmegaConf.create(escaped(values))
+        return DictConfig(escaped(values))
 
 
 def complete(words: list[str]) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import shlex
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -127,18 +126,15 @@ def _run_parent(launch: Callable[[], bool], config: DictConfig, job: Job, folder
     except endings.Stopped as stopped:
         job.board.ask_to_stop(stopped.number)
     except Exception as error:  # of the launcher or the sweeper; a job's own are caught in the job
-        if job.board.stop_request() is None:
+        if job.board.stop_signal() is None:
             endings.print_error(error)
     finally:
-        stop = job.board.stop_request()
+        stop = job.board.stop_signal()
         end_sweep(job.parent_id, "KILLED" if stop else "FINISHED" if succeeded else "FAILED")
     print()
-    try:
-        report_sweep(job.parent_id, folder)
-    except Refusal as refusal:  # such as no job having got as far as a run
-        endings.print_error(refusal)
+    report_sweep(job.parent_id, folder)
     if stop:
-        return endings.stopped_status(stop["signal"])
+        return endings.stopped_status(stop)
     return endings.FINISHED if succeeded else endings.FAILED
 
 
@@ -148,8 +144,7 @@ def _stopping_jobs(board: Board, launcher: str) -> contextlib.AbstractContextMan
 
     def react(number: int) -> None:
         caught.append(number)
-        # Ctrl-C goes to the terminal's whole process group, where jobs need not be told twice.
-        board.ask_to_stop(number, os.getpgrp() if number == signal.SIGINT else None)
+        board.ask_to_stop(number)
         if launcher == "basic" or len(caught) > 1:
             endings.stop(number)
 
@@ -161,10 +156,13 @@ def _local_ray(config: DictConfig) -> Iterator[None]:
     if _launcher(config) != "ray" or config.hydra.launcher.ray.init.address not in ("local", None):
         yield
         return
-    from rlrun.workers.ray_settings import keep_ray_local
+    from rlrun.workers.ray_settings import keep_ray_local, restore_home
 
-    with keep_ray_local():
+    keep_ray_local()  # never undone: the launcher leaves Ray up until this process ends
+    try:
         yield
+    finally:
+        restore_home()
 
 
 @contextlib.contextmanager
@@ -182,7 +180,7 @@ def _run_grid(config: DictConfig, job: Job, jobs: list[list[str]]) -> bool:
     with _hydra_context(config) as context:
         launcher = Plugins.instance().instantiate_launcher(context, job, config)
         for start in range(0, len(jobs), size):
-            if job.board.stop_request() is None:
+            if job.board.stop_signal() is None:
                 results += launcher.launch(jobs[start : start + size], initial_job_idx=start)
     failed = [str(n) for n, result in enumerate(results) if result.status != JobStatus.COMPLETED]
     if failed:

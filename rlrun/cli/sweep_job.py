@@ -71,13 +71,13 @@ class Board:
 
     folder: Path
 
-    def ask_to_stop(self, number: int, signalled_group: int | None = None) -> None:
-        if self.stop_request() is None:
-            self._write("stop", {"signal": number, "group": signalled_group})
+    def ask_to_stop(self, number: int) -> None:
+        if self.stop_signal() is None:
+            self._write("stop", {"signal": number})
 
-    def stop_request(self) -> dict[str, Any] | None:
+    def stop_signal(self) -> int | None:
         path = self.folder / "stop.json"
-        return json.loads(path.read_text()) if path.exists() else None
+        return json.loads(path.read_text())["signal"] if path.exists() else None
 
     def record(self, number: int, words: Sequence[str], eval_return: float | None) -> None:
         self._write(f"job_{number}", {"overrides": list(words), "eval_return": eval_return})
@@ -108,9 +108,9 @@ class Job:
         hydra: Any = HydraConfig.get()
         words: Any = OmegaConf.to_container(hydra.overrides.task, resolve=False)
         number, name = hydra.job.num, job_name(words, self.swept)
-        if request := self.board.stop_request():
+        if stop := self.board.stop_signal():
             if self.is_search:  # a sweeper has no other way to be told
-                raise endings.Stopped(request["signal"])
+                raise endings.Stopped(stop)
             return None
         print(f"\nJob {number}: {name}".removesuffix(": "), flush=True)
         try:
@@ -120,7 +120,7 @@ class Job:
             self.board.record(number, words, None)
             # The user's own exception might not survive the pickling on its way back.
             raise RunError(f"job {number} failed") from None
-        if self.board.stop_request() is None:
+        if self.board.stop_signal() is None:
             self.board.record(number, words, eval_return)
         return eval_return
 
@@ -165,14 +165,11 @@ class Job:
 
     def _pass_on_stop(self, done: threading.Event) -> None:
         """Signals this process once the sweep is stopping and a run is there to catch it."""
-        early = False  # the request came before the run could hear it
+        from rlrun.training.interrupts import Interrupts
+
         while not done.wait(0.2):
-            handler = signal.getsignal(signal.SIGINT)
-            is_running = getattr(handler, "__module__", None) != __name__
-            request = self.board.stop_request()
-            early = early or (request is not None and not is_running)
-            if request and is_running:
-                deaf = signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])  # under Ray
-                if early or deaf or request["group"] != os.getpgrp():  # else Ctrl-C reached it
+            listener = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+            if isinstance(listener, Interrupts) and self.board.stop_signal():
+                if not listener.received:  # Ctrl-C may have reached it, and a second is an abort
                     os.kill(os.getpid(), signal.SIGTERM)
                 return

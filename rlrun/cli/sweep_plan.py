@@ -85,7 +85,8 @@ def check_jobs(
             raise Refusal(reason)
         raise Refusal(
             f"Job {name}: {reason}\nThe sweep has not started: "
-            f"{len(refused)} of its {len(jobs)} jobs cannot run. Add --skip-refused to run the rest."
+            f"{len(refused)} of its {len(jobs)} jobs cannot run. "
+            "Add --skip-refused to run the rest."
         )
     if len({config.values["experiment"] for _, config in accepted}) > 1:
         raise Refusal("A sweep's jobs share one parent run, and so one experiment. Choose one.")

@@ -113,7 +113,7 @@ class Catalog(ConfigRepository):
     def choose(self, choices: Choices) -> tuple[dict[str, str], list[Layer]]:
         """Every group's option once `choices` are made, and their files, lowest first."""
         overrides = [Override(OverrideType.DEL, "tuned", None, None)] + [
-            Override(OverrideType.CHANGE, group, ValueType.ELEMENT, choices[group])  # type: ignore[arg-type]
+            Override(OverrideType.CHANGE, group, ValueType.ELEMENT, choices[group])
             for group in GROUPS
             if group in choices
         ]

@@ -37,7 +37,7 @@ def resolved(values: Tree, where: Callable[[Key], str]) -> Tree:
     if not references:
         return values
     # ${hydra:x} would read the config of whichever Hydra app is running.
-    values = map_text(values, lambda text: re.sub(r"(?<!\\)\$\{hydra:", "${hydra.", text))
+    values = dict(map_text(values, lambda text: re.sub(r"(?<!\\)\$\{hydra:", "${hydra.", text)))
     sizes: dict[Key, int] = {}
     key: Key = ()
     try:

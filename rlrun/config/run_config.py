@@ -30,7 +30,7 @@ class Dumper(yaml.SafeDumper):
         return self.represent_sequence(TAG + "seq", data, flow_style=is_flat)
 
 
-Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))  # type: ignore[no-untyped-call]
+Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))
 Dumper.add_representer(str, Dumper.represent_str)
 Dumper.add_representer(list, Dumper.represent_list)
 

@@ -26,7 +26,7 @@ class Loader(yaml.CSafeLoader):
 
 
 Loader.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))
-Loader.add_constructor(TAG + "timestamp", Loader.construct_yaml_str)
+Loader.add_constructor(TAG + "timestamp", Loader.yaml_constructors[TAG + "str"])
 
 
 @dataclass(frozen=True)
