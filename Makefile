@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Pinned here because a bare `torch` may fetch several GB; pyproject.toml allows a range.
+TORCH := torch==2.13.0
+
+.PHONY: run ui test lint install bench results
+
+run: .venv/.installed  ## the main job
+	$(BIN)/rlrun algo=impala_softmax
+
+ui: .venv/.installed
+	$(BIN)/rlrun ui
+
+install: .venv/.installed
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -q
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed .venv-peers/.installed  ## make bench ONLY="ppo dqn" times just those
+	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
+	$(if $(ONLY),,$(BIN)/python -m tests.benchmarks.footprint)
+
+results: .venv/.installed-results  ## make results ONLY=dqn_CartPole-v1 runs just that row
+	$(BIN)/python -m tests.benchmarks.results $(ONLY)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $(TORCH)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+.venv/.installed-results: .venv/.installed
+	$(BIN)/pip install -q -e ".[sweep]" box2d minatar
+	touch $@
+
+.venv-peers/.installed: tests/benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q $(TORCH)
+	.venv-peers/bin/pip install -q -r $<
+	touch $@

@@ -1,0 +1,5 @@
+# @package _global_
+# IMPALA's neural values drive a plain softmax over hand-made features.
+defaults:
+  - override /algo: impala_softmax
+  - override /callbacks: [log_values]

@@ -1,0 +1,11 @@
+# @package _global_
+# Where the gradient of each of PPO's loss terms goes. Sweep model.vf_share_layers=true,false.
+defaults:
+  - override /algo: ppo
+  - override /callbacks: [grad_flow]
+
+total_steps: 30_000
+algo:
+  epochs: 5
+model:
+  vf_share_layers: false

@@ -1,0 +1,7 @@
+# @package _global_
+total_steps: 500_000
+num_envs: 16
+algo:
+  rollout_steps: 16
+  lr_end: 0.0
+  normalize_values: true

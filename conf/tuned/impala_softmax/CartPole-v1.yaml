@@ -1,0 +1,5 @@
+# @package _global_
+total_steps: 150_000
+algo:
+  features: rlrun.policies.features:cartpole
+  lr_end: 0.0

@@ -1,0 +1,13 @@
+# @package _global_
+total_steps: 150_000
+algo:
+  rollout_steps: 32
+  epochs: 10
+  gamma: 0.98
+  gae_lambda: 0.8
+  lr: 1.0e-3
+  lr_end: 0.0
+  normalize_rewards: true
+model:
+  activation: relu
+  normalize: true

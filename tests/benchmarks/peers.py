@@ -1,0 +1,90 @@
+"""Times one peer on one workload, in the peers' own environment, and prints steps per second.
+
+python peers.py PEER WORKLOAD WARM_UP STEPS
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PPO = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}
+REPLAY = {"learning_starts": 100, "gradient_steps": 1, "buffer_size": 100_000}
+DQN = {**REPLAY, "train_freq": 4, "batch_size": 64, "learning_rate": 1e-4}
+BASELINES = {  # class, env, number of envs, layer widths, other arguments
+    "ppo": ("PPO", "CartPole-v1", 8, [64, 64], PPO),
+    "a2c": ("A2C", "CartPole-v1", 8, [64, 64], {"n_steps": 5, "learning_rate": 7e-4}),
+    "recurrent_ppo": ("RecurrentPPO", "CartPole-v1", 8, [64, 64], PPO),
+    "dqn": (
+        *("DQN", "CartPole-v1", 1, [64, 64]),
+        {**DQN, "target_update_interval": 1000, "exploration_fraction": 0.01},
+    ),
+    "sac": ("SAC", "Pendulum-v1", 1, [256, 256], {**REPLAY, "train_freq": 1, "batch_size": 256}),
+}
+MODULES = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx"}
+
+
+def baselines(peer, workload, warm_up, steps):
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(1)
+    name, env_id, envs, widths, arguments = BASELINES[workload]
+    network = {"net_arch": widths}
+    if workload == "recurrent_ppo":
+        network["lstm_hidden_size"] = 64
+    model = getattr(__import__(MODULES[peer]), name)(
+        "MlpLstmPolicy" if workload == "recurrent_ppo" else "MlpPolicy",
+        make_vec_env(env_id, envs, seed=0),
+        policy_kwargs=network,
+        seed=0,
+        device="cpu",
+        **arguments,
+    )
+    model.learn(warm_up)
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - started)
+
+
+def rllib(workload, warm_up, steps):
+    # Without these, Ray reports usage and asks the cloud metadata addresses who hosts it.
+    os.environ["HOME"] = home = tempfile.mkdtemp()
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
+    import ray
+    from ray.rllib.algorithms import impala, ppo
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    ray.init(address="local", include_dashboard=False, num_cpus=2, log_to_driver=False)
+    if workload == "ppo":
+        config = ppo.PPOConfig().env_runners(num_env_runners=0, num_envs_per_env_runner=8)
+        config.training(train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=3e-4)
+    else:
+        config = impala.IMPALAConfig().reporting(min_time_s_per_iteration=1)
+        config.env_runners(num_env_runners=1, num_envs_per_env_runner=16, rollout_fragment_length=32)
+        config.training(train_batch_size_per_learner=512, lr=5e-4).learners(num_learners=0)
+    network = DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False)
+    algorithm = config.environment("CartPole-v1").rl_module(model_config=network).build_algo()
+
+    def train_until(goal):
+        while True:
+            sampled = algorithm.train().get("env_runners", {})
+            if (done := sampled.get("num_env_steps_sampled_lifetime", 0)) >= goal:
+                return done
+
+    before = train_until(warm_up)
+    started = time.perf_counter()
+    speed = (train_until(before + steps) - before) / (time.perf_counter() - started)
+    algorithm.stop()
+    ray.shutdown()
+    return speed
+
+
+if __name__ == "__main__":
+    peer, workload, *counts = sys.argv[1:]
+    sizes = [int(count) for count in counts]
+    speed = rllib(workload, *sizes) if peer == "rllib" else baselines(peer, workload, *sizes)
+    print(f"steps_per_second={speed}")

@@ -1,0 +1,73 @@
+"""The six speed workloads: the same envs, networks, batches and gradient steps for everyone."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Workload:
+    overrides: str  # rlrun's; peers.py holds the same settings in each peer's words
+    steps: int  # timed, after `warm_up` steps that are not
+    warm_up: int
+    peers: dict[str, int]  # the steps that each is timed on; ratios are to the first
+    target: float
+    compiled_target: float | None = field(default=None)  # None: no slower than the default
+    cores: int = 1
+
+
+PPO = "algo=ppo num_envs=8 algo.rollout_steps=128 algo.epochs=4 algo.batch_size=256 algo.lr=3e-4"
+
+WORKLOADS = {
+    "ppo": Workload(
+        f"{PPO} env=CartPole-v1 model.hidden=[64,64] model.activation=tanh",
+        steps=204_800,
+        warm_up=4096,
+        peers={"sb3": 51_200, "sbx": 51_200, "rllib": 20_480},
+        target=2.3,
+        compiled_target=3.5,
+    ),
+    "a2c": Workload(
+        "algo=a2c env=CartPole-v1 num_envs=8 algo.rollout_steps=5 algo.lr=7e-4 "
+        "algo.optimizer=rmsprop model.hidden=[64,64] model.activation=tanh",
+        steps=160_000,
+        warm_up=3200,
+        peers={"sb3": 48_000},
+        target=2.3,
+        compiled_target=3.5,
+    ),
+    "recurrent_ppo": Workload(
+        f"{PPO} env=CartPole-v1 model=lstm model.memory=64 model.hidden=[64,64] "
+        "model.activation=tanh",
+        steps=40_960,
+        warm_up=2048,
+        peers={"sb3-contrib": 10_240},
+        target=3.0,
+    ),
+    "dqn": Workload(
+        "algo=dqn env=CartPole-v1 num_envs=1 algo.rollout_steps=4 algo.updates=1 algo.lr=1e-4 "
+        "algo.batch_size=64 algo.warmup_steps=100 algo.double=false algo.target_every=1000 "
+        "algo.epsilon_fraction=0.01 model.hidden=[64,64] model.activation=relu",
+        steps=40_000,
+        warm_up=1000,
+        peers={"sb3": 15_000, "sbx": 15_000},
+        target=2.0,
+        compiled_target=3.5,
+    ),
+    "sac": Workload(
+        "algo=sac env=Pendulum-v1 num_envs=1 algo.rollout_steps=1 algo.updates=1 algo.lr=3e-4 "
+        "algo.batch_size=256 algo.warmup_steps=100 model.hidden=[256,256] model.activation=relu",
+        steps=1000,
+        warm_up=150,
+        peers={"sb3": 600, "sbx": 600},
+        target=1.4,
+        compiled_target=1.7,
+    ),
+    "impala": Workload(
+        "algo=impala env=CartPole-v1 num_envs=16 algo.rollout_steps=32 workers=process "
+        "workers.count=1 algo.lr=5e-4 model.hidden=[64,64] model.activation=tanh",
+        steps=512_000,
+        warm_up=10_240,
+        peers={"rllib": 51_200},
+        target=5.0,
+        cores=2,
+    ),
+}
