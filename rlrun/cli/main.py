@@ -13,7 +13,7 @@ from rlrun.cli.commands import COMMANDS
 from rlrun.cli.showing import complete, print_config, print_help
 from rlrun.config.compose import compose_request
 from rlrun.config.hydra_settings import check_hydra_settings
-from rlrun.config.overrides import parse_overrides
+from rlrun.config.overrides import parse_overrides, typed_path
 from rlrun.config.request import read_request
 from rlrun.config.tree import nearest
 from rlrun.core.errors import Refusal
@@ -40,7 +40,7 @@ def _train(words: list[str]) -> int:
     if words and words[0].isalpha() and (guess := nearest(words[0], COMMANDS, cutoff=0.7)):
         raise Refusal(f"There is no command '{words[0]}'. Did you mean rlrun {guess}?")
     flags = training_parser().parse_intermixed_args(words)
-    config_dir = Path(flags.config_dir).expanduser().absolute() if flags.config_dir else None
+    config_dir = typed_path(flags.config_dir).absolute() if flags.config_dir else None
     if flags.version:
         print(f"rlrun {importlib.metadata.version('rlrun')}")
     elif flags.help:

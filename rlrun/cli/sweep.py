@@ -23,6 +23,7 @@ from rlrun.cli.sweep_plan import check_jobs, corners, grid, sweep_words
 from rlrun.config.catalog import current_hydra_rules
 from rlrun.config.hydra_settings import compose_hydra_node
 from rlrun.config.interpolation import escaped
+from rlrun.config.overrides import typed_path
 from rlrun.config.request import Request, read_request
 from rlrun.config.run_config import RunConfig
 from rlrun.config.run_folder import claim_named_folder, claim_new_folder
@@ -85,7 +86,7 @@ def _own_folder(request: Request, config: DictConfig, first: RunConfig) -> Path 
         folder = OmegaConf.merge(escaped(first.values), config).hydra.sweep.dir
     except OmegaConfBaseException as error:
         raise Refusal(f"Cannot resolve hydra.sweep.dir: {str(error).splitlines()[0]}.") from None
-    return Path(folder).expanduser().absolute()
+    return typed_path(folder).absolute()
 
 
 def _launcher(config: DictConfig) -> str:

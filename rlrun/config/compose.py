@@ -10,7 +10,7 @@ from rlrun.config.compatibility import check_compatibility
 from rlrun.config.hydra_settings import check_hydra_settings
 from rlrun.config.interpolation import escaped, resolved
 from rlrun.config.merging import Merge
-from rlrun.config.overrides import parse_overrides
+from rlrun.config.overrides import parse_overrides, typed_path
 from rlrun.config.recipes import load_recipe
 from rlrun.config.request import Request, read_request
 from rlrun.config.run_config import RunConfig
@@ -119,7 +119,7 @@ def _resolve(merge: Merge, request: Request) -> tuple[Tree, Path | None]:
     values = resolved(merge.values | {"hydra": hydra}, merge.where)
     run_dir = values.pop("hydra")["run"]["dir"]
     values["callbacks"] = values.pop("callbacks")  # last, where a reader expects it
-    return values, Path(str(run_dir)).expanduser().absolute() if run_dir else None
+    return values, typed_path(run_dir).absolute() if run_dir else None
 
 
 def _check_values(values: Tree, merge: Merge) -> None:
@@ -148,7 +148,7 @@ def _check_values(values: Tree, merge: Merge) -> None:
             with contextlib.suppress(Refusal):
                 value = checked(name, value)
         if name in ARRAY_KEYS and isinstance(value, str):
-            value = str(Path(value).expanduser().absolute())  # the run may go on from elsewhere
+            value = str(typed_path(value).absolute())  # the run may go on from elsewhere
         if name in OPEN_KEYS:
             values[key[0]][key[1]] = value
         else:

@@ -1,8 +1,10 @@
 """Typed `KEY=VALUE` words, in Hydra's grammar, with text that it would reject taken as text."""
 
 import functools
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -17,6 +19,11 @@ MAX_BRACKETS = 32
 
 def quoted(text: str) -> str:
     return QuotedString(text=text, quote=Quote.single).with_quotes()
+
+
+def typed_path(text: object) -> Path:
+    """A shell leaves the ~ of KEY=~/x alone. Path.expanduser would raise on a file named ~x."""
+    return Path(os.path.expanduser(str(text)))  # noqa: PTH111
 
 
 def is_hydra(override: Override) -> bool:

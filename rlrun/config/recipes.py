@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.catalog import GROUPS, SUFFIXES, Catalog, Layer
+from rlrun.config.overrides import typed_path
 from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS
 from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
@@ -16,7 +17,7 @@ MAX_FILES = 32
 
 def find_recipe(name: str, catalog: Catalog, beside: Path | None = None, where: str = "") -> Path:
     """A recipe by its name or its path. `beside` is the file that includes it, if one does."""
-    path = (beside.parent if beside else Path()) / Path(name).expanduser()
+    path = (beside.parent if beside else Path()) / typed_path(name)
     paths = [Path(f"{path}{suffix}") for suffix in ("", *SUFFIXES)] + [path / "recipe.yaml"]
     try:
         own = next((path for path in paths if path.is_file() and path != beside), None)
@@ -60,6 +61,8 @@ def recipe_layers(
         if _is_group(name) and not isinstance(value, dict):
             if value is not None or name == "tuned":  # a heading with nothing below it is null
                 _choose(layer, name, value, layer.where((name,)))
+        elif name == "hydra" and not isinstance(value, dict | None):
+            raise Refusal(f"{layer.where((name,))}hydra is a section, not a value.")
         elif value is not None or name not in ("eval", "checkpoint", "log", "hydra"):
             _set_values(layer, {name: value})
     _finish(layer, catalog)

@@ -67,7 +67,7 @@ def parse_yaml(data: bytes, name: str) -> YamlFile:
             values = Loader("").construct_document(document)
     except yaml.MarkedYAMLError as error:
         raise Refusal(_explain(error, text, name)) from None
-    except ValueError as error:
+    except (ValueError, KeyError) as error:  # such as `!!int x`
         if isinstance(error, Refusal):
             raise
         raise Refusal(f"{name} holds a value that cannot be read: {error}") from None

@@ -46,7 +46,7 @@ def test_every_spelling_gives_the_same_config(spelling, write):
 
 
 @pytest.mark.parametrize(
-    "name", ["r.yml", "mes recettes/l'été (2), v=1.yaml", "search.yaml", "a#b$c/[1].yaml", "r.txt"]
+    "name", ["r.yml", "mes recettes/l'été (2), v=1.yaml", "search.yaml", "a#b$c/[1].yaml", "~r.txt"]
 )
 def test_any_path_works(name, write, workdir):
     write(name, CLEAN)
@@ -82,6 +82,8 @@ def laughs(levels, copy):
         ("seed: !!python/object/apply:os.getpid []", "tag"),
         ("experiment: été".encode("cp1252"), "Save it as UTF-8"),
         ("defaults: [./r.yaml]", "no recipe file"),
+        ("seed: !!bool x", "cannot be read"),
+        ("hydra: 3", "line 1: hydra is a section"),
         ("recipe_format: 2", "Upgrade rlrun"),
         ("env: {kwargs: &a {b: *a}}", "no anchor"),
         (laughs(12, lambda n: f"*l{n}"), "more than 100,000 values"),
