@@ -32,7 +32,8 @@ def evaluate(words: list[str]) -> int:
     usage = "episodes=N, video=true, checkpoint=best, seed=N"
     given = _parse_run("eval", "Evaluate a saved policy.", usage, words)
     kinds = {"episodes": Count, "video": bool, "checkpoint": Checkpoint, "seed": Whole}
-    options = {"episodes": None, "video": False} | _options("eval", given.options, kinds)
+    options: dict[str, Any] = {"episodes": None, "video": False}
+    options |= _options("eval", given.options, kinds)
     from rlrun.api.evaluate import evaluate
 
     evaluate(given.run, **options)
