@@ -65,6 +65,7 @@ class Host:
             error = Refusal(str(refusal))
         except RunError as fault:
             error = RunError(str(fault))
+            error.step = fault.step
         except BaseException as other:  # `sys.exit` in an env is its fault too
             summary = traceback.format_exception_only(other)[0].strip()
             error = WorkerError(f"{summary}\n\nIn a worker:\n{traceback.format_exc().rstrip()}")

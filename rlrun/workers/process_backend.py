@@ -8,6 +8,7 @@ pool waits for ever on a worker that is killed halfway through sending a result.
 import atexit
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,6 +69,8 @@ class ProcessHandle:
 
 def _serve(pipe: Connection, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the learner decides what Ctrl-C means
+    if sys.platform != "win32":
+        os.setsid()  # and what a SIGTERM to its process group means
     threading.Thread(target=_end_with_learner, args=(lifeline,), daemon=True).start()
     with suppress(EOFError, OSError):
         host = Host(pipe.recv_bytes())

@@ -57,7 +57,10 @@ class RayBackend:
     def launch(self, make_actor: bytes) -> "RayHandle":
         # No CPU is reserved, so workers may outnumber cores, as they do after a node is lost.
         remote: Any = ray.remote(
-            num_cpus=0, scheduling_strategy="SPREAD", runtime_env={"env_vars": ONE_THREAD}
+            num_cpus=0,
+            memory=2**20,  # Ray places an actor that asks for nothing at random, despite SPREAD
+            scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": ONE_THREAD},
         )
         return RayHandle(remote(Worker).remote(make_actor, self._learner))
 

@@ -73,7 +73,9 @@ class FakeActor:
         raise Refusal("no such env")
 
     def find_nan(self):
-        raise RunError("the reward is NaN")
+        error = RunError("the reward is NaN")
+        error.step = 12
+        raise error
 
     def warn(self):
         logging.getLogger("rlrun.envs").warning("100%% of %s", "the masks are empty")

@@ -75,8 +75,9 @@ def test_an_exception_shows_its_own_traceback(backend):
     ],
 )
 def test_errors_keep_their_meaning(order, error, message):
-    with pytest.raises(error, match=message), Learner({"count": 1}, {"on_start": order}):
+    with pytest.raises(error, match=message) as caught, Learner({"count": 1}, {"on_start": order}):
         pass
+    assert error is not RunError or caught.value.step == 12
 
 
 def test_a_silent_worker_fails_the_run_though_another_delivers(backend, tmp_path):

@@ -1,0 +1,71 @@
+"""Callbacks and an env for the training tests. Workers import this module too."""
+
+from collections import deque
+from statistics import fmean
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+
+import rlrun
+
+
+class UntilItBalances(rlrun.Callback):
+    """Stops once 20 episodes average 150 steps, where a random policy averages 22.
+
+    If `midway` is set, it is called after 5,000 steps, and the count of episodes starts again.
+    """
+
+    midway = None
+
+    def on_run_start(self, run):
+        self.returns = deque(maxlen=20)
+
+    def on_episode_end(self, run, episode):
+        self.returns.append(episode.mean_return)
+        if UntilItBalances.midway and run.steps >= 5000:
+            act, UntilItBalances.midway = UntilItBalances.midway, None
+            act()
+            self.returns.clear()
+        if len(self.returns) == 20 and fmean(self.returns) >= 150:
+            run.stop()
+
+
+class WhereTheWorkersAre(rlrun.Callback):
+    latest: ClassVar = {}  # by env
+
+    def on_episode_end(self, run, episode):
+        self.latest[episode.env] = episode.info["is_copy"]
+
+
+class WorkersStatistics(rlrun.Callback):
+    """Under a3c, logs the normaliser of the worker's own model."""
+
+    def on_postprocess_trajectory(self, run, batch):
+        normalizer = run.model.normalizer
+        run.log({"seen/count": normalizer.count.item(), "seen/mean": normalizer.mean.item()})
+
+
+class Constant(gymnasium.Env):
+    """Each env shows a number of its own for ever, so that no worker alone sees the mean."""
+
+    observation_space = gymnasium.spaces.Box(0, 100, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if not hasattr(self, "number"):
+            self.number = self.np_random.uniform(0, 100, 1).astype(np.float32)
+        self.steps = 0
+        return self.number, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.number, 0.0, False, self.steps == 10, {}
+
+
+class Observations(rlrun.Callback):
+    seen: ClassVar = []
+
+    def on_learn_on_batch(self, run, batch, update):
+        self.seen.extend(batch.obs.local.ravel().tolist())
