@@ -1,0 +1,86 @@
+"""The exported graph: its named inputs and outputs, and the pass between them."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batch import Obs
+from rlrun.envs.codec import Codec
+from rlrun.policies.onnx.greedy import Greedy
+from rlrun.policies.onnx.layouts import decode_action, encode_mask, encode_observation, torch_dtype
+from rlrun.policies.policy import Policy
+
+_EXAMPLE_ROWS = 2  # tracing takes an axis of 1 to be fixed
+
+
+class PolicyGraph(nn.Module):
+    """Takes observations, then masks, then carries. Gives actions, then the next carries."""
+
+    def __init__(self, policy: Policy, codec: Codec, *, masked: bool) -> None:
+        super().__init__()
+        self._greedy, self._codec, self._masked = Greedy(policy), codec, masked
+
+    def examples(self) -> list[tuple[str, Tensor]]:
+        """Each input's name, with zeros of its shape and type."""
+        codec, agents = self._codec, range(len(self._codec.agents))
+        inputs = [
+            (self._name("observation", agent, path), leaf.shape, torch_dtype(leaf))
+            for agent in agents
+            for path, leaf in codec.observation_layouts[agent].leaves
+        ]
+        for agent, layout in enumerate(codec.action_layouts):
+            if self._masked and layout.choices:
+                inputs.append(
+                    (self._name("action_mask", agent), (sum(layout.choices),), torch.bool)
+                )
+        if size := self._greedy.carry_size:
+            inputs += [(self._name("carry", agent), (size,), torch.float32) for agent in agents]
+        return [(name, torch.zeros(_EXAMPLE_ROWS, *shape, dtype=t)) for name, shape, t in inputs]
+
+    def output_names(self) -> list[str]:
+        layouts = self._codec.action_layouts
+        names = [
+            self._name("action", agent, path)
+            for agent, layout in enumerate(layouts)
+            for path, _ in layout.leaves
+        ]
+        if self._greedy.carry_size:
+            names += [self._name("next_carry", agent) for agent in range(len(layouts))]
+        return names
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        codec, rest, rows = self._codec, iter(inputs), inputs[0].shape[0]
+        seen = [
+            encode_observation(layout, list(islice(rest, len(layout.leaves))))
+            for layout in codec.observation_layouts
+        ]
+        obs = Obs(_by_agent([one.local for one in seen]))
+        if seen[0].vector is not None:
+            obs.vector = _by_agent([one.vector for one in seen])
+        if self._masked:
+            masks = [
+                encode_mask(layout, next(rest))
+                if layout.choices
+                else torch.tensor(layout.full_mask).expand(rows, -1)
+                for layout in codec.action_layouts
+            ]
+            obs.mask = _by_agent(masks)
+
+        action, carry = self._greedy(obs, _by_agent(list(rest)))
+        outputs = []
+        for agent, layout in enumerate(codec.action_layouts):
+            outputs += decode_action(layout, action[0, :, agent])
+        if carry is not None:
+            outputs += [carry[0, :, agent] for agent in range(len(codec.agents))]
+        return tuple(outputs)
+
+    def _name(self, role: str, agent: int, path: tuple[object, ...] = ()) -> str:
+        who = [self._codec.agents[agent]] if self._codec.multi_agent else []
+        return ".".join(map(str, [role, *who, *path]))
+
+
+def _by_agent(tensors: list[Tensor]) -> Tensor | None:
+    """From each agent's `[B, ...]` to `[1, B, N, ...]`."""
+    return torch.stack(tensors, 1)[None] if tensors else None
