@@ -6,6 +6,7 @@ from hypothesis import settings
 # Set before anything imports MLflow or Ray, whose defaults reach the network.
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
     DO_NOT_TRACK="true",
     MLFLOW_MODEL_CATALOG_URI="",
     RAY_USAGE_STATS_ENABLED="0",

@@ -7,6 +7,7 @@ compiled graph together with the gradient. The rules here are held equal to torc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -125,13 +126,33 @@ class Optimizer:
     def _move(
         self, weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, size: Any, eps: Any
     ) -> None:
-        decay = _ADAM_BETAS[1] if self.rule == "adam" else _RMSPROP_DECAY
-        square.lerp_(gradient * gradient, 1 - decay)
-        direction = mean.lerp_(gradient, 1 - _ADAM_BETAS[0]) if self.rule == "adam" else gradient
-        if isinstance(size, Tensor):
-            weight.sub_(size * direction / (square.sqrt() + eps))
+        first, second = _ADAM_BETAS
+        if self.rule == "rmsprop":
+            square.lerp_(gradient * gradient, 1 - _RMSPROP_DECAY)
+            weight.sub_(size * gradient.div(square.sqrt().add_(eps)))
+        elif torch.compiler.is_compiling():  # spelled out, so that it fuses with the clipping
+            square.lerp_(gradient * gradient, 1 - second)
+            weight.sub_(size * mean.lerp_(gradient, 1 - first) / (square.sqrt() + eps))
         else:
-            weight.addcdiv_(direction, square.sqrt().add_(eps), value=-size)
+            tensors = [weight], [gradient.contiguous()], [mean], [square]
+            torch._fused_adam_(
+                *tensors,
+                [],
+                [_no_bias_correction(weight.device)],
+                lr=size,
+                beta1=first,
+                beta2=second,
+                weight_decay=0.0,
+                eps=eps,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+@cache
+def _no_bias_correction(device: torch.device) -> Tensor:
+    """A step count so high that the fused kernel corrects nothing: `rates` has done that."""
+    return torch.tensor(1e6, device=device)
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:

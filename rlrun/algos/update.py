@@ -64,7 +64,9 @@ class UpdateStep:
         gradients = {name: optimizer.from_flat(name, torch.tensor(x)) for name, x in arrays.items()}
         norms = optimizer.step(gradients, optimizer.rates(self.algorithm.steps))
         optimizer.count(list(gradients))
-        self._check_and_report([f"grad_norm/{name}" for name in norms], torch.stack([*norms.values()]))
+        self._check_and_report(
+            [f"grad_norm/{name}" for name in norms], torch.stack([*norms.values()])
+        )
 
     def _step(self, loss_function: LossFunction, batch: Batch, now: Now) -> _Result:
         loss = loss_function(batch, now)

@@ -79,7 +79,10 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
 
     record_steps = bool(hooks.of["on_episode_step"])
     collectors = [_collector(values, one, algorithm, record_steps) for one in pools]
-    rounds = {"rollout_steps": values["algo"]["rollout_steps"], "total_steps": values["total_steps"]}
+    rounds = {
+        "rollout_steps": values["algo"]["rollout_steps"],
+        "total_steps": values["total_steps"],
+    }
     workers: Workers
     if is_inline:
         workers = InlineWorkers(collectors, **rounds)
@@ -134,7 +137,9 @@ def _callbacks(values: Mapping[str, Any]) -> dict[str, Callback]:
             raise Refusal(f"callbacks.{name}: {node['_target_']} must subclass rlrun.Callback.")
         for method in vars(type(callback)):
             if method.startswith("on_") and method not in HOOKS:
-                log.warning(f"{node['_target_']}.{method} is no hook. They are: {', '.join(HOOKS)}.")
+                log.warning(
+                    f"{node['_target_']}.{method} is no hook. They are: {', '.join(HOOKS)}."
+                )
     return callbacks
 
 

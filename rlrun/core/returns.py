@@ -6,10 +6,11 @@ its own final observation and never from the next episode's first.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.core.batch import Batch
+from rlrun.core.batch import Array, Batch
 
 
 class VTrace(NamedTuple):
@@ -72,8 +73,14 @@ def _td_error(
 
 def _sum_backwards(terms: Tensor, decay: Tensor) -> Tensor:
     """sums[t] = terms[t] + decay[t] * sums[t + 1]"""
-    *earlier, last = terms.unbind()
-    sums = [last]
-    for term, factor in zip(earlier[::-1], decay.unbind()[-2::-1], strict=True):
-        sums.append(torch.addcmul(term, factor, sums[-1]))
-    return torch.stack(sums[::-1])
+    if terms.is_cpu and not (terms.requires_grad or torch.compiler.is_compiling()):
+        # NumPy's cost per call is a fifth of torch's, and that cost is all there is here.
+        return torch.from_numpy(np.array(_scan(terms.numpy(), decay.numpy())))
+    return torch.stack(_scan(terms, decay))
+
+
+def _scan(terms: Array, decay: Array) -> list[Array]:
+    sums = [terms[-1]]
+    for time in reversed(range(len(terms) - 1)):
+        sums.append(terms[time] + decay[time] * sums[-1])
+    return sums[::-1]

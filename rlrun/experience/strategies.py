@@ -81,7 +81,8 @@ class Replay(OnPolicy):
         self._places: Array = None  # of the batch last yielded
 
     def batches(self, fresh: Batch, steps: int) -> Iterator[Batch]:
-        self.store(fresh.replace(discount=np.full_like(fresh.reward, self.setup.gamma)))
+        fresh.discount = np.full(fresh.reward.shape, self.setup.gamma, np.float32)
+        self.store(fresh)
         if steps >= self.setup.warmup_steps and len(self.buffer):
             for _ in range(self.setup.updates):
                 yield self._sample(steps)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rlrun.models.kernels import affine, tanh
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh,
+    "tanh": tanh,
     "relu": torch.relu,
     "elu": F.elu,
     "gelu": F.gelu,
@@ -47,7 +49,6 @@ class MLP(nn.Module):
         x = x.reshape(-1, x.shape[-1])
         if self.copies > 1:
             x = x.expand(self.copies, -1, -1)
-        affine = torch.baddbmm if self.copies > 1 else torch.addmm
         for index, (weight, bias) in enumerate(self.layers, 1):
             x = affine(bias.detach(), x, weight.detach()) if frozen else affine(bias, x, weight)
             if index < len(self.layers) or self.activate_last:

@@ -33,9 +33,7 @@ class Model(nn.Module):
     agent_ids: Tensor | None
     used: Tensor | None
 
-    def __init__(
-        self, spec: EnvSpec, options: ModelOptions, heads: dict[str, HeadOptions]
-    ) -> None:
+    def __init__(self, spec: EnvSpec, options: ModelOptions, heads: dict[str, HeadOptions]) -> None:
         super().__init__()
         self.spec, self.options = spec, options
         agents, used = len(spec.agents), spec.action.used

@@ -64,7 +64,9 @@ class PlainMLP:
         self._standardize = numpy_standardizer(model.normalizer)
         self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
         self._networks: list[list[Layer]] = []
-        for owner, network in zip(model.roles[model.trunk_of[role]], model.roles[role], strict=True):
+        for owner, network in zip(
+            model.roles[model.trunk_of[role]], model.roles[role], strict=True
+        ):
             shared = None if owner.trunk is None else owner.trunk.layers
             self._networks.append([*(_views(shared) if shared else []), *_views(network.head)])
 

@@ -1,5 +1,8 @@
 """Drawing actions in NumPy. Without `rng`, each function gives the most likely action."""
 
+from functools import lru_cache
+from math import prod
+
 import numpy as np
 
 from rlrun.core.batch import Array
@@ -7,6 +10,7 @@ from rlrun.core.distributions import ILLEGAL, LOG_SQRT_2PI
 from rlrun.core.spec import ActionSpec
 
 Rng = np.random.Generator | None
+_FEW = 256
 
 
 def mask_illegal(scores: Array, mask: Array) -> Array:
@@ -16,14 +20,20 @@ def mask_illegal(scores: Array, mask: Array) -> Array:
 def log_softmax(logits: Array, mask: Array) -> Array:
     if mask is not None:
         logits = np.where(mask, logits, ILLEGAL)
+    if logits.size <= _FEW:  # one call, which is slow for each element
+        return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
     shifted = logits - np.maximum.reduce(logits, -1, keepdims=True)
     return shifted - np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
 
 
 def pick(values: Array, index: Array) -> Array:
     """`values[..., index]`, row by row."""
-    rows = values.reshape(-1, values.shape[-1])
-    return rows[np.arange(len(rows)), index.ravel()].reshape(index.shape)
+    return values.take(index + _row_starts(values.shape))
+
+
+@lru_cache(maxsize=16)
+def _row_starts(shape: tuple[int, ...]) -> Array:
+    return np.arange(0, prod(shape), shape[-1]).reshape(shape[:-1])
 
 
 def categorical(logits: Array, mask: Array, rng: Rng) -> tuple[Array, Array]:

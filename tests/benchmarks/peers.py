@@ -61,10 +61,14 @@ def rllib(workload, warm_up, steps):
     ray.init(address="local", include_dashboard=False, num_cpus=2, log_to_driver=False)
     if workload == "ppo":
         config = ppo.PPOConfig().env_runners(num_env_runners=0, num_envs_per_env_runner=8)
-        config.training(train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=3e-4)
+        config.training(
+            train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=3e-4
+        )
     else:
         config = impala.IMPALAConfig().reporting(min_time_s_per_iteration=1)
-        config.env_runners(num_env_runners=1, num_envs_per_env_runner=16, rollout_fragment_length=32)
+        config.env_runners(
+            num_env_runners=1, num_envs_per_env_runner=16, rollout_fragment_length=32
+        )
         config.training(train_batch_size_per_learner=512, lr=5e-4).learners(num_learners=0)
     network = DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False)
     algorithm = config.environment("CartPole-v1").rl_module(model_config=network).build_algo()
