@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +21,7 @@ _MAX_GRAPHS = 6
 
 
 def require_compiler() -> None:
-    compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if shutil.which(compiler) is None:
         raise Refusal(
             f"compile=true needs a C++ compiler, and '{compiler}' was not found. "
@@ -27,34 +30,43 @@ def require_compiler() -> None:
 
 
 class Compiled(Generic[Result]):
-    """There is one graph for each loss function and batch shape."""
+    """One graph for each loss function and batch shape. Scheduled values enter as a tensor."""
 
     def __init__(self, step: Callable[[LossFunction, Batch, Now], Result]) -> None:
-        def with_scalars(loss: LossFunction, batch: Batch, scalars: Tensor) -> Result:
-            return step(loss, batch, dict(zip(self._names, scalars.unbind(), strict=True)))
-
-        # Compiled code is cached by code object, and an earlier run's graphs would fill that cache.
-        own = type(with_scalars)(
-            with_scalars.__code__.replace(), globals(), closure=with_scalars.__closure__
-        )
-        self._graphs = torch.compile(own, dynamic=False, options={"cpp_wrapper": True})
-        self._names: list[str] = []
-        self._seen: set[Any] = set()
+        self._step = step
+        self.graphs: dict[Any, Callable[[Batch, Tensor], Result]] = {}
         self.seconds = 0.0  # spent compiling
 
     def takes(self, loss: LossFunction, batch: Batch, may_compile: bool) -> bool:
-        has_room = may_compile and len(self._seen) < _MAX_GRAPHS
-        return has_room or (loss, batch.valid.shape) in self._seen
+        has_room = may_compile and len(self.graphs) < _MAX_GRAPHS
+        return has_room or (loss, batch.valid.shape) in self.graphs
 
     def __call__(self, loss: LossFunction, batch: Batch, now: Now) -> Result:
-        scalars = torch.tensor(list(now.values()), dtype=torch.float32, device=batch.valid.device)
-        kind = (loss, batch.valid.shape)
-        if kind in self._seen:
-            return self._graphs(loss, batch, scalars)  # type: ignore[no-any-return]
-        self._names = list(now)
-        self._seen.add(kind)
+        scalars = torch.from_numpy(np.array([*now.values()], np.float32)).to(batch.valid.device)
+        if graph := self.graphs.get((loss, batch.valid.shape)):
+            return graph(batch, scalars)
         started = time.perf_counter()
-        torch._dynamo.config.trace_autograd_ops = True
-        result: Result = self._graphs(loss, batch, scalars)
+        graph = self.graphs[loss, batch.valid.shape] = self._compile(loss, list(now))
+        result = graph(batch, scalars)
         self.seconds += time.perf_counter() - started
         return result
+
+    def _compile(self, loss: LossFunction, names: list[str]) -> Callable[[Batch, Tensor], Result]:
+        step = self._step
+
+        def whole_step(batch: Batch, scalars: Tensor) -> Result:
+            return step(loss, batch, dict(zip(names, scalars.unbind(), strict=True)))
+
+        # torch files graphs under their code object, so each graph gets a code object of its own.
+        code = whole_step.__code__.replace()
+        own = FunctionType(code, globals(), closure=whole_step.__closure__)
+        torch._dynamo.config.trace_autograd_ops = True
+        options: dict[str, Any] = {"cpp_wrapper": True, "guard_filter_fn": _guard_the_batch_only}
+        return torch.compile(own, dynamic=False, options=options)
+
+
+def _guard_the_batch_only(guards: Sequence[Any]) -> list[bool]:
+    """Nothing else changes during a run, and checking it all would cost as much as the step."""
+    return [
+        guard.name.startswith("batch") and guard.guard_type == "TENSOR_MATCH" for guard in guards
+    ]

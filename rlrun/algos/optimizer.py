@@ -45,9 +45,9 @@ class Optimizer:
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         if not parameters:
             return
-        weights = [parameter.data for parameter in parameters]
+        weights: list[Tensor] = list(parameters)
         if self.flat:
-            weights = [_joined(weights)]
+            weights = [_joined(weights).detach()]
             nn.utils.vector_to_parameters(weights[0], parameters)
         means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
         clip_with = (clip_with or name) if self.per_network else "all"

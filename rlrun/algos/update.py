@@ -58,6 +58,7 @@ class UpdateStep:
         self._check_and_report(result.names, result.numbers)
         return result.update
 
+    @torch.no_grad()
     def apply(self, arrays: Mapping[str, Array]) -> None:
         """Steps along a gradient that a worker computed."""
         optimizer = self.optimizer

@@ -79,7 +79,7 @@ class Model(nn.Module):
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
         raise NotImplementedError
 
-    def features(self, role: str, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
+    def features(self, role: str, obs: Obs, carry: Tensor | None, first: Tensor | None) -> Tensor:
         """What the role's head takes."""
         owner = self.trunk_of[role]
         inputs = self._inputs(owner, obs)

@@ -12,9 +12,10 @@ from rlrun.models.mlp import MLP
 from rlrun.models.model import Model
 from rlrun.models.normalizer import CLIP, Normalizer
 
+_ZERO = np.zeros((), np.float32)  # converting a Python 0 takes longer than the operation
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": lambda x: np.tanh(x, out=x),
-    "relu": lambda x: np.maximum(x, 0, out=x),
+    "relu": lambda x: np.maximum(x, _ZERO, out=x),
 }
 Layer = tuple[Array, Array, bool]  # weight, bias, whether an activation follows
 
@@ -37,8 +38,7 @@ class ActingPass:
             tensors = obs.map(lambda x: torch.tensor(x[None], device=device))
             if carry is None:
                 assert self.role is not None
-                no_resets = torch.zeros(())
-                features = model.features(self.role, tensors, None, no_resets)
+                features = model.features(self.role, tensors, None, None)
                 return model.head(self.role, features).cpu().numpy()[0], None
             before = torch.from_numpy(carry[None]).to(device)
             outputs, after = model.step(self.role, tensors, before)

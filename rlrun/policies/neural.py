@@ -46,8 +46,8 @@ class EpsilonGreedyPolicy(Policy):
         legal = self._actions if obs.mask is None else obs.mask.sum(-1)
         log_prob = np.empty(best.shape, np.float32)
         draws = rng.random(best.shape)
-        if draws.min() >= epsilon:
-            log_prob[:] = np.log(1 - epsilon + epsilon / legal)
+        if obs.mask is None and min(draws.flat) >= epsilon:  # the common case, kept cheap
+            log_prob.fill(math.log(1 - epsilon + epsilon / legal))
             return best[..., None], log_prob
         scores = rng.random((*best.shape, self._actions))
         action = np.where(draws < epsilon, sampling.mask_illegal(scores, obs.mask).argmax(-1), best)
