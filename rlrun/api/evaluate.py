@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from scipy.special import stdtrit
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from rlrun.api.build_envs import build_evaluator, evaluation_pool
 from rlrun.api.load import Saved, load_saved
@@ -12,6 +13,7 @@ from rlrun.api.machine import torch_settings
 from rlrun.api.video import MAX_FRAMES, record, require_video_extra
 from rlrun.core.errors import Refusal
 from rlrun.core.records import Evaluation
+from rlrun.models.model import Model
 from rlrun.training import global_rng
 
 
@@ -27,6 +29,7 @@ def evaluate(
     if video:
         require_video_extra()
     saved = load_saved(run, checkpoint)
+    _lay_out_as_in_training(saved.policy.model)
     values = saved.config.values
     seed = values["seed"] if seed is None else seed
     with torch_settings(), global_rng.restored():
@@ -69,6 +72,14 @@ def summary(evaluation: Evaluation) -> str:
 
 def _number(value: float) -> str:
     return f"{value:.3g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
+
+
+def _lay_out_as_in_training(model: Model) -> None:
+    """Rounding depends on where weights lie in memory, and an episode can amplify the last bit."""
+    for networks in model.roles.values():
+        for network in networks:
+            if weights := [weight for weight in network.parameters() if weight.requires_grad]:
+                vector_to_parameters(parameters_to_vector(weights).detach(), weights)
 
 
 def _checked_time_limit(saved: Saved, seed: int) -> int | None:

@@ -1,6 +1,7 @@
 """The exported graph, in onnxruntime, against `agent.act`."""
 
 import copy
+import functools
 import os
 import sys
 from pathlib import Path
@@ -39,6 +40,17 @@ MIXED = Dict(
     push=Box(np.array([0, -np.inf]), np.array([0.5, np.inf]), dtype=np.float64),
 )
 LOPSIDED = Box(np.float32([0, -10]), np.float32([1, 30]))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_operator_table():
+    """The exporter spends a second rebuilding the same table for every graph."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        cached = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+        patch.setattr(ONNXRegistry, "from_torchlib", cached)
+        yield
 
 
 def single(observation, action, **options):
@@ -132,8 +144,7 @@ CASES = {
     "algo=ppo model=lstm": single(PARTS, MIXED, masked=True),
     "algo=impala model=cnn model.vf_share_layers=true": single(PICTURES, MultiDiscrete([3, 4])),
     "algo=dqn model=gru algo.dueling=true": single(Discrete(9), Discrete(5, start=3), masked=True),
-    f"algo=a2c +model.trunk._target_={HERE}.Trunk": single(VECTOR, LOPSIDED),
-    "algo=sac model.activation=gelu": single(VECTOR, LOPSIDED),
+    f"algo=sac model.activation=gelu +model.trunk._target_={HERE}.Trunk": single(VECTOR, LOPSIDED),
     "algo=mappo model=gru": pair(
         [VECTOR, Discrete(3)],
         [Discrete(3), MultiDiscrete([2, 4])],
