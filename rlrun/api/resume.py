@@ -10,8 +10,10 @@ from rlrun.api.machine import torch_settings
 from rlrun.api.run_folder import Result
 from rlrun.api.session import summary, train_to_the_end
 from rlrun.core.errors import Refusal
+from rlrun.envs.codec import Codec
 from rlrun.tracking.tracker import Tracker
-from rlrun.training.checkpoints import Checkpoints
+from rlrun.training import global_rng
+from rlrun.training.checkpoints import Checkpoint, Checkpoints
 from rlrun.training.interrupts import Interrupts
 
 
@@ -23,7 +25,10 @@ def resume(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Result
         stored = run_folder.read_config(folder)
         config = stored.resumed(overrides)
         checkpoint = Checkpoints(folder).latest("step", ["policy", "training"])
-        steps, total = checkpoint.manifest["steps"] if checkpoint else 0, config.values["total_steps"]
+        steps, total = (
+            checkpoint.manifest["steps"] if checkpoint else 0,
+            config.values["total_steps"],
+        )
         is_extended = total > stored.values["total_steps"]
         if total < min(steps, stored.values["total_steps"]):
             raise Refusal(f"total_steps={total} is behind this run, which has made {steps} steps.")
@@ -41,7 +46,18 @@ def resume(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Result
                 )
 
         cleanup.enter_context(torch_settings())
+        cleanup.enter_context(global_rng.restored())
         built = build(config, cleanup)
+        if checkpoint is not None:
+            _require_same_spaces(checkpoint, built.loop.run.codec)
         interrupts = cleanup.enter_context(Interrupts())
         tracker = Tracker.reopen(folder, params=config.values)
         return train_to_the_end(config, built, folder, tracker, interrupts, checkpoint=checkpoint)
+
+
+def _require_same_spaces(checkpoint: Checkpoint, codec: Codec) -> None:
+    if Codec.from_json(checkpoint.load("policy")["codec"]).to_json() != codec.to_json():
+        raise Refusal(
+            "The env's agents, observations or actions have changed since this run was saved. "
+            "Put the env back as it was, or start a new run."
+        )

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,10 @@ class Result:
     eval_return: float | None  # of the latest evaluation
     eval_return_std: float | None
     steps_per_second: float | None
-    signal: int | None = None  # that stopped the run
+    signal: int | None = None  # that arrived during the run
+
+
+_FACTS = ("run_id", "status", "steps", "eval_return", "eval_return_std", "steps_per_second")
 
 
 def find(run: str | os.PathLike[str]) -> Path:
@@ -40,31 +43,38 @@ def find(run: str | os.PathLike[str]) -> Path:
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
-    _write(folder / CONFIG, config.to_json())
+    _write_json(folder / CONFIG, json.loads(config.to_json()))
     _write(folder / RECIPE, config.recipe_yaml())
 
 
 def read_config(folder: Path) -> RunConfig:
     read_result(folder)  # which refuses a newer format
     try:
-        return RunConfig.from_json((folder / CONFIG).read_text(encoding="utf-8"))
-    except (OSError, ValueError, LookupError) as error:
-        raise Refusal(f"{folder} is no usable run folder: cannot read {CONFIG} ({error}).") from None
+        text = (folder / CONFIG).read_text(encoding="utf-8")
+        require_known_format(json.loads(text).get("format"), folder / CONFIG)
+        return RunConfig.from_json(text)
+    except Refusal:
+        raise
+    except (OSError, ValueError, LookupError, AttributeError) as error:
+        raise Refusal(
+            f"{folder} is no usable run folder: cannot read {CONFIG} ({error})."
+        ) from None
 
 
 def write_result(result: Result) -> None:
-    facts = {key: x for key, x in asdict(result).items() if key not in ("run_dir", "signal")}
-    _write(result.run_dir / RESULT, json.dumps({"format": FORMAT, **facts}, indent=1) + "\n")
+    _write_json(result.run_dir / RESULT, {name: getattr(result, name) for name in _FACTS})
 
 
 def read_result(folder: Path) -> Result | None:
-    """None for a run that has not ended."""
+    """None for a run that has not ended, or whose result is damaged."""
     try:
         facts: dict[str, Any] = json.loads((folder / RESULT).read_bytes())
-    except (OSError, ValueError):
+        require_known_format(facts["format"], folder / RESULT)
+        return Result(folder, *(facts[name] for name in _FACTS))
+    except Refusal:
+        raise
+    except (OSError, ValueError, LookupError, TypeError):
         return None
-    require_known_format(facts.pop("format", None), folder / RESULT)
-    return Result(run_dir=folder, **facts)
 
 
 @contextmanager
@@ -81,6 +91,10 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _write_json(path: Path, facts: dict[str, Any]) -> None:
+    _write(path, json.dumps({"format": FORMAT, **facts}, indent=1) + "\n")
 
 
 def _write(path: Path, text: str) -> None:

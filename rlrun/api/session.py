@@ -4,7 +4,7 @@ import logging
 import shlex
 import signal
 import traceback
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -66,7 +66,7 @@ def train_to_the_end(
             raise
         finally:
             result = _conclude(trainer, folder, tracker, status)
-    return result
+    return replace(result, signal=interrupts.received)  # even one too late to cut the run short
 
 
 def _conclude(trainer: Trainer, folder: Path, tracker: Tracker, status: str) -> Result:
@@ -80,7 +80,6 @@ def _conclude(trainer: Trainer, folder: Path, tracker: Tracker, status: str) -> 
         eval_return=evaluation.mean if evaluation else None,
         eval_return_std=evaluation.std if evaluation else None,
         steps_per_second=steps / clock.seconds if clock.seconds > 0 else None,
-        signal=trainer.interrupts.received if status == "KILLED" else None,
     )
     try:
         trainer.terminal.end_progress()
@@ -89,8 +88,7 @@ def _conclude(trainer: Trainer, folder: Path, tracker: Tracker, status: str) -> 
             run_folder.write_result(result)
         except OSError as error:
             log.warning(f"{run_folder.RESULT} could not be written: {error.strerror}.")
-        with suppress(BrokenPipeError):
-            trainer.terminal.say(summary(result))
+        trainer.terminal.say(summary(result))
         _upload(folder, trainer.checkpoints, tracker)
     finally:
         tracker.finish(status)
@@ -117,13 +115,16 @@ def summary(result: Result) -> str:
     if result.steps_per_second:
         headline += f", {result.steps_per_second:,.0f} steps/s"
     if result.eval_return is not None:
-        headline += f"; evaluation return {result.eval_return:,.2f} +- {result.eval_return_std:,.2f}"
+        headline += (
+            f"; evaluation return {result.eval_return:,.2f} +- {result.eval_return_std:,.2f}"
+        )
     folder = result.run_dir
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     lines = [headline, f"  run folder: {shown}", f"  MLflow run: {result.run_id}"]
     lines.append("  see it:     rlrun ui")
     if result.status == "KILLED":
-        lines.append(f"  go on:      rlrun resume {shlex.quote(str(shown))}")
+        word = f"./{shown}" if str(shown).startswith(("-", "~")) else str(shown)
+        lines.append(f"  go on:      rlrun resume {shlex.quote(word)}")
     return "\n".join(lines)
 
 

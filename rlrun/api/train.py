@@ -16,6 +16,7 @@ from rlrun.config.compose import compose
 from rlrun.config.run_config import RunConfig
 from rlrun.config.run_folder import claim_run_folder
 from rlrun.tracking.tracker import Tracker
+from rlrun.training import global_rng
 from rlrun.training.interrupts import Interrupts
 
 _PACKAGES = ("rlrun", "torch", "numpy", "gymnasium", "pettingzoo", "mlflow", "hydra-core")
@@ -48,6 +49,7 @@ def run(
     values, choices = config.values, config.choices
     with ExitStack() as cleanup:
         cleanup.enter_context(torch_settings())
+        cleanup.enter_context(global_rng.restored())  # the caller may draw its next config from it
         built = build(config, cleanup, parallel_jobs)
         tags = {**choices, "version.python": platform.python_version()}
         tags |= {f"version.{package}": version(package) for package in _PACKAGES}

@@ -1,7 +1,9 @@
 """Stores a state as JSON with its arrays in safetensors. Nothing here is pickled."""
 
 import json
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,8 @@ def save(state: State, folder: Path, stem: str) -> None:
     tree, tensors = file_names(stem)
     (folder / tree).write_text(json.dumps(plain(state, stem)), encoding="utf-8")
     save_file(arrays, folder / tensors)
+    with suppress(OSError):  # safetensors lets only the owner read; not every disk has modes
+        shutil.copymode(folder / tree, folder / tensors)
 
 
 def load(folder: Path, stem: str) -> State:
@@ -56,8 +60,12 @@ def load(folder: Path, stem: str) -> State:
 
     def restore(node: dict[str, Any]) -> Any:
         if _PAIRS in node:
-            return {tuple(key) if isinstance(key, list) else key: x for key, x in node[_PAIRS]}
+            return {_hashable(key): x for key, x in node[_PAIRS]}
         return arrays[node[_ARRAY]] if _ARRAY in node else node
 
     state: State = json.loads((folder / tree).read_bytes(), object_hook=restore)
     return state
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key

@@ -20,7 +20,7 @@ from rlrun.core.errors import Refusal
 from rlrun.core.records import State
 from rlrun.training import archive
 
-FORMAT = 1  # of checkpoints and of result.json
+FORMAT = 1  # of checkpoints, config.json and result.json
 MANIFEST = "manifest.json"
 log = logging.getLogger("rlrun")
 
@@ -104,6 +104,8 @@ class Checkpoints:
 def _verified(folder: Path, parts: Sequence[str]) -> Checkpoint:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     require_known_format(manifest["format"], folder)
+    if manifest["steps"] != int(folder.name.partition("_")[2]):
+        raise ValueError(f"{MANIFEST} is of step {manifest['steps']}")
     for part in parts:
         for name in archive.file_names(part):
             if _digest(folder / name) != manifest["sha256"][name]:

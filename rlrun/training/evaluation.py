@@ -69,7 +69,7 @@ class Evaluator:
                 if owed[column]:
                     owed[column] -= 1
                     played.append(episode)
-            for column in np.flatnonzero((lengths >= self.max_steps) & (owed > 0)):
+            for column in np.flatnonzero((lengths >= self.max_steps) & (owed > 0)).tolist():
                 totals = dict(zip(envs.spec.agents, returns[column].tolist(), strict=True))
                 played.append(Episode(envs.ids[column], int(lengths[column]), totals))
                 owed[column] = 0  # this env is stuck in its episode; fresh ones play the rest
@@ -79,4 +79,6 @@ class Evaluator:
     def _warn_of_cut(self) -> None:
         if not self._warned:
             self._warned = True
-            log.warning(f"An evaluation episode was cut at {self.max_steps} steps (eval.max_steps).")
+            log.warning(
+                f"An evaluation episode was cut at {self.max_steps} steps (eval.max_steps)."
+            )

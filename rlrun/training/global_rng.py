@@ -18,10 +18,12 @@ def seed_all(rng: np.random.Generator) -> None:
 
 def state_dict() -> State:
     version, words, gauss = random.getstate()
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     return {
         "python": [version, np.array(words, np.int64), gauss],
         "numpy": np.random.get_state(legacy=False),
         "torch": torch.get_rng_state().numpy(),
+        "cuda": [gpu.numpy() for gpu in gpus],
     }
 
 
@@ -30,6 +32,8 @@ def load_state_dict(state: State) -> None:
     random.setstate((version, tuple(words.tolist()), gauss))
     np.random.set_state(state["numpy"])
     torch.set_rng_state(torch.tensor(state["torch"]))
+    if torch.cuda.is_initialized():
+        torch.cuda.set_rng_state_all(map(torch.tensor, state["cuda"][: torch.cuda.device_count()]))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ class Interrupts:
     def _handle(self, number: int, _: FrameType | None) -> None:
         if self.received is None:
             self.received, self._first_at = number, time.monotonic()
-            os.write(2, _NOTICE)  # `print` is not safe inside a handler
+            with suppress(OSError):  # Ctrl-C ends the `tee` in `rlrun 2>&1 | tee` too
+                os.write(2, _NOTICE)  # `print` is not safe inside a handler
         elif time.monotonic() - self._first_at > 0.5:  # a parent may pass the same one on at once
             raise KeyboardInterrupt

@@ -1,10 +1,12 @@
 """What a run shows while it trains: a progress bar, or plain lines where there is no terminal."""
 
 import logging
+import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -12,15 +14,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 log = logging.getLogger("rlrun")
 _REDRAW_SECONDS = 0.2
 _PLAIN_LINES = 10  # in a whole run
+_CONTROLS = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) not in "\n\t"}
 
 
 class Terminal:
     """Everything said here, and every warning, also goes to the run's log file."""
 
     def __init__(self, log_file: Path, steps: int, total_steps: int) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._file = logging.FileHandler(log_file, encoding="utf-8", delay=True)
-        self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._file = _LogFile(log_file)
         self._warnings = _Warnings()
         self._total, self._status = total_steps, ""
         self._lines_shown = steps * _PLAIN_LINES // total_steps
@@ -29,7 +30,9 @@ class Terminal:
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
             TimeRemainingColumn(),
-            console=Console(),
+            # While the bar is live, whatever the user's code prints passes through its console.
+            console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True),
+            redirect_stderr=sys.stderr.isatty(),
             auto_refresh=False,  # a drawing thread would contend with training
             transient=True,
         )
@@ -51,9 +54,7 @@ class Terminal:
         self._file.close()
 
     def say(self, text: str) -> None:
-        (self._bar.console if self._is_live else self._console).print(
-            text, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+        _print(text, sys.stdout)
         self.note(text)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
@@ -61,7 +62,7 @@ class Terminal:
         self._file.handle(logging.LogRecord("rlrun", level, "", 0, text, None, None))
 
     def start_progress(self) -> None:
-        if self._console.is_terminal:
+        if self._bar.console.is_interactive:
             self._is_live = True
             self._bar.start()
 
@@ -86,7 +87,20 @@ class Terminal:
             (self.note if self._is_live else self.say)(line)
 
 
-class _Warnings(logging.StreamHandler):  # type: ignore[type-arg]
+class _LogFile(logging.Handler):
+    """A full disk costs a line, where logging's own file handler would raise."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError), self._path.open("a", encoding="utf-8", errors="replace") as file:
+            print(self.format(record), file=file)
+
+
+class _Warnings(logging.Handler):
     """Writes to whatever `sys.stderr` is now: a live bar redirects it, to print above itself."""
 
     def __init__(self) -> None:
@@ -95,4 +109,14 @@ class _Warnings(logging.StreamHandler):  # type: ignore[type-arg]
         self.setFormatter(logging.Formatter("Warning: %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        _print(self.format(record), sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """A run outlives its reader, and a full disk under its output."""
+    with suppress(OSError):
+        try:
+            print(text.translate(_CONTROLS), file=stream, flush=True)
+        except BrokenPipeError:  # or Python's own flush would change the exit status
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from rlrun.callbacks.run import Records
 from rlrun.core.errors import Refusal, RunError
@@ -34,12 +34,16 @@ class Trainer:
             duty: max(1, total // times) if (every := self.config[duty]["every"]) is None else every
             for duty, times in _DEFAULT_TIMES.items()
         }
-        self.done_at = dict.fromkeys(self.every, 0)
+        self.done_at = dict.fromkeys(self.every, self.run.steps)
+        self._saved_at: int | None = None  # behind `done_at`, after a save that failed
         self.evaluation: Evaluation | None = None  # the latest
         self.best_return: float | None = None
         self._recent_return: float | None = None
 
     def train(self) -> None:
+        with suppress(Refusal):  # a damaged one is replaced at the next evaluation
+            if best := self.checkpoints.latest("best", ["policy"]):
+                self.best_return = best.manifest["eval_return"]
         self.loop.workers.wait_until_ready()
         self.terminal.start_progress()
         self.loop.clock.start()
@@ -75,19 +79,21 @@ class Trainer:
         training = checkpoint.load("training")
         self.run.policy.load_weights(checkpoint.load("policy")["weights"])
         self.loop.load_state_dict(training["loop"])
-        self.done_at = training["done_at"]
+        self.loop.learner.algorithm.advance(self.run.steps)
+        self.done_at, self._saved_at = training["done_at"], self.run.steps
+        self.evaluation = training["evaluation"] and Evaluation(**training["evaluation"])
         # A callback's stop holds, unless the user has since asked for more steps.
-        self.run.stopped = training["stopped_under"] == self.config["total_steps"]
+        self.run.stopped = (training["stopped_under"] or 0) >= self.config["total_steps"]
         global_rng.load_state_dict(training["global_rng"])
-        with suppress(Refusal):  # a damaged one is replaced at the next evaluation
-            if best := self.checkpoints.latest("best", ["policy"]):
-                self.best_return = best.manifest["eval_return"]
 
     def _round(self) -> None:
+        before = self.run.steps
         try:
             self.loop.round()
         except RunError as error:
-            if self.interrupts.received:  # the signal may have reached the workers too
+            # The signal may have reached the workers too. Any other fault leaves nothing to save.
+            in_workers = self.config["workers"]["backend"] != "inline" and self.run.steps == before
+            if self.interrupts.received and in_workers:
                 return
             raise RunError(f"At step {error.step or self.run.steps}: {error}") from error.__cause__
         self.terminal.advance(self.run.steps)
@@ -113,9 +119,12 @@ class Trainer:
     def _evaluate(self) -> None:
         clock, steps = self.loop.clock, self.run.steps
         clock.stop()
-        evaluation = self.evaluator(
-            self.config["eval"]["episodes"], abandon=lambda: self.interrupts.received is not None
-        )
+        try:
+            evaluation = self.evaluator(
+                self.config["eval"]["episodes"], abandon=lambda: bool(self.interrupts.received)
+            )
+        except RunError as error:
+            raise RunError(f"In the evaluation at step {steps}: {error}") from error.__cause__
         if self._goes_on():
             clock.start()
         if evaluation is None:
@@ -124,27 +133,35 @@ class Trainer:
         length = sum(evaluation.lengths) / len(evaluation.lengths)
         self.records.log(
             steps,
-            {"eval/return": evaluation.mean, "eval/return_std": evaluation.std, "eval/length": length},
+            {
+                "eval/return": evaluation.mean,
+                "eval/return_std": evaluation.std,
+                "eval/length": length,
+            },
         )
         self.terminal.note(f"evaluation at {steps:,} steps: return {evaluation.mean:,.2f}")
         if self.best_return is None or evaluation.mean >= self.best_return:
-            self.best_return = evaluation.mean
-            self._write("best", {"policy": self._policy()}, keep=1, eval_return=evaluation.mean)
+            parts = {"policy": self._policy()}
+            if self._write("best", parts, keep=1, eval_return=evaluation.mean):
+                self.best_return = evaluation.mean
         self.loop.hooks.call("on_evaluation", evaluation)
 
     def _save(self, *, final: bool) -> None:
-        before, steps = self.done_at["checkpoint"], self.run.steps
-        if steps == before and self.checkpoints.listed("step"):
+        steps = self.run.steps
+        if steps == self._saved_at:
             return
         self.done_at["checkpoint"] = steps
         training = {
             "loop": self.loop.state_dict(),
-            "done_at": self.done_at,
+            "done_at": self.done_at | ({"log": steps} if final else {}),  # a run's end is logged
+            "evaluation": self.evaluation and asdict(self.evaluation),
             "global_rng": global_rng.state_dict(),
             "stopped_under": self.config["total_steps"] if self.run.stopped else None,
         }
         parts = {"policy": self._policy(), "training": training}
-        if not self._write("step", parts, keep=self.config["checkpoint"]["keep"]) and final:
+        if self._write("step", parts, keep=self.config["checkpoint"]["keep"]):
+            self._saved_at = steps
+        elif final:
             raise RunError("The last checkpoint could not be saved. Free some space, then resume.")
 
     def _write(self, kind: str, parts: dict[str, State], *, keep: int, **facts: float) -> bool:
