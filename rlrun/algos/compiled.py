@@ -61,12 +61,14 @@ class Compiled(Generic[Result]):
         code = whole_step.__code__.replace()
         own = FunctionType(code, globals(), closure=whole_step.__closure__)
         torch._dynamo.config.trace_autograd_ops = True
-        options: dict[str, Any] = {"cpp_wrapper": True, "guard_filter_fn": _guard_the_batch_only}
+        options: dict[str, Any] = {"cpp_wrapper": True}
+        if loss.__module__.startswith("rlrun."):
+            options["guard_filter_fn"] = _guard_the_batch_only
         return torch.compile(own, dynamic=False, options=options)
 
 
 def _guard_the_batch_only(guards: Sequence[Any]) -> list[bool]:
-    """Nothing else changes during a run, and checking it all would cost as much as the step."""
+    """A built-in loss reads nothing else that changes, and checking costs as much as the step."""
     return [
         guard.name.startswith("batch") and guard.guard_type == "TENSOR_MATCH" for guard in guards
     ]

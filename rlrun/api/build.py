@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -124,7 +123,6 @@ def build_actor(config: RunConfig, record_steps: bool, ids: list[int], generatio
         if any(overrides(callback, hook) for hook in _WORKER_HOOKS)
     }
     learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly, True)
-    hooks.run._open(config.run_dir or Path.cwd(), None)
     hooks.call("on_run_start")
     return GradientActor(collector, learner, hooks, metrics)
 

@@ -51,7 +51,7 @@ def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> A
     algorithm: Algorithm = instantiate(own, "algo", setup)
     if scales_values(values):
         assert isinstance(algorithm.model, ActorCritic)
-        algorithm.model.scale_values(centre=node["normalize_values"])
+        algorithm.model.scale_values(centre=not node["normalize_rewards"])
     return algorithm
 
 

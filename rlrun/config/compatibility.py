@@ -61,11 +61,6 @@ def _clashes(values: Tree, choices: dict[str, str]) -> Iterator[str]:
             "workers. Raise num_envs, or lower workers.count."
         )
 
-    if values["algo"].get("normalize_rewards") and values["algo"].get("normalize_values"):
-        yield (
-            "algo.normalize_rewards=true and algo.normalize_values=true both rescale the value "
-            "targets. Set one of them to false."
-        )
     if (extra := values["callbacks"].get("extra_observations")) is not None:
         name = "callbacks.extra_observations"
         if extra.get("observations") is None:

@@ -207,7 +207,6 @@ def test_bad_input_gets_its_cause_and_remedy(words, said):
         ("algo=dqn replay=until_success replay.n_step=3", "until_success", "n_step=3"),
         ("algo=dqn replay._target_=m.C workers=ray", "replay._target_=m.C", "workers=ray"),
         ("workers=process workers.count=9 num_envs=8", "workers.count=9", "num_envs=8"),
-        ("algo.normalize_values=true algo.normalize_rewards=true", "_values", "_rewards"),
         ("callbacks=[extra_observations]", "extra_observations.observations", ".npy"),
         (
             "callbacks=[extra_observations] callbacks.extra_observations.observations=[[1]]",
