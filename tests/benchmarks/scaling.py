@@ -70,9 +70,9 @@ def speedup():
     print("| Algorithm | Workers | 1 worker | 4 workers | Ratio |\n|---|---|---|---|---|")
     for algo in ("impala", "a3c"):
         for backend in ("process", "ray"):
-            run = [f"algo={algo}", f"env={HERE}:Sleepy", "num_envs=4", f"workers={backend}"]
+            run = [f"algo={algo}", f"env={HERE}:Sleepy", f"workers={backend}"]
             one, four = (
-                train(*run, f"workers.count={n}", f"total_steps={1600 * n}").steps_per_second
+                train(*run, f"workers.count={n}", f"total_steps={1280 * n}").steps_per_second
                 for n in (1, 4)
             )
             row = f"| `{algo}` | `{backend}` | {one:.0f} | {four:.0f} | {four / one:.2f} |"
