@@ -1,6 +1,7 @@
 """Reads fixed observations and their targets, as a config gives them, into `[T, B, N]` arrays."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class FixedObservations:
         steps = max(self.lengths)
         padded = [Obs.stack([*rows, *[rows[-1]] * (steps - len(rows))]) for rows in sequences]
         self.obs = Obs.stack(padded).map(lambda x: x.swapaxes(0, 1))
-        if not np.isfinite(self.obs.local).all():
+        if not all(x is None or np.isfinite(x).all() for x in (self.obs.local, self.obs.vector)):
             raise Refusal(f"{KEY}.observations holds NaN or infinity.")
         if states is not None and codec.state is not None:
             self.obs.state, _ = self.targets(states, "states", codec.state.encode, fill=True)
@@ -85,7 +86,7 @@ class FixedObservations:
 def _items(given: Any, name: str) -> Sequence[Any]:
     if isinstance(given, str):
         try:
-            given = np.load(given, allow_pickle=False)
+            given = np.load(Path(given).expanduser(), allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise Refusal(f"{KEY}.{name} cannot be read as a .npy file: {error}") from None
     if not _is_sequence(given):

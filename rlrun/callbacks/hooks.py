@@ -1,6 +1,7 @@
 """Calls the callbacks' hooks, and checks what they hand back."""
 
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ class Hooks:
             if more is not None and not isinstance(more, Mapping):
                 raise RunError(f'{method.__qualname__} must return a dict, such as {{"mine": x}}.')
             for name, term in {**terms, **(more or {})}.items():
+                if not isinstance(term, Tensor | Real):
+                    raise RunError(
+                        f"{method.__qualname__} gave the term {name!r} as {type(term).__name__}. "
+                        "A term is a tensor of one number."
+                    )
                 term = torch.as_tensor(term, device=batch.valid.device)
                 if term.numel() != 1:
                     raise RunError(
@@ -70,9 +76,13 @@ def _checked(result: Any, original: Batch, who: str) -> Batch:
     batch.reward = batch.reward.astype(np.float32, copy=False)
     if batch.reward.shape != lead:
         raise RunError(f"{who} returned rewards of shape {batch.reward.shape}, not {lead}.")
+    if batch.valid.shape != lead:
+        raise RunError(f"{who} added or dropped rows. To leave some out, set their `valid` false.")
     if not np.isfinite(batch.reward).all():
         raise RunError(f"{who} returned a reward that is NaN or infinite.")
     for name, column in batch.extras.items():
+        if column.dtype.kind not in "biuf":
+            raise RunError(f"{who} added the extra {name!r} as {column.dtype}. It must be numbers.")
         if column.shape[:2] != lead[:2]:
             raise RunError(
                 f"{who} added the extra {name!r} with shape {column.shape}. To stay aligned with "
@@ -83,4 +93,5 @@ def _checked(result: Any, original: Batch, who: str) -> Batch:
 
 def _as_numpy(array: Array) -> Array:
     array = array.numpy(force=True) if isinstance(array, Tensor) else np.asarray(array)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    # torch takes neither a reversed view nor a read-only one.
+    return np.require(array, np.float32 if array.dtype == np.float64 else None, ["C", "W"])

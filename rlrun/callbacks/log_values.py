@@ -28,7 +28,10 @@ class LogValues(Callback):
         spread = np.linspace(0, len(valid), min(self.rows, len(valid)), endpoint=False)
         rows = tuple(valid[spread.astype(int)].T)
         action = batch.action[rows]
-        columns = {"step": np.full(len(action), run.steps), "agent": np.take(run.spec.agents, rows[2])}
+        columns = {
+            "step": np.full(len(action), run.steps),
+            "agent": np.take(run.spec.agents, rows[2]),
+        }
         if np.prod(run.spec.obs.local_shape) <= _WIDEST_OBSERVATION:
             columns["observation"] = batch.obs.local[rows]
         columns["action"] = action[:, 0] if action.shape[1] == 1 else action

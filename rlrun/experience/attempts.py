@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rlrun.core.batch import Array, Obs
+from rlrun.core.errors import Refusal
 from rlrun.core.interfaces import Envs, Outcome
 from rlrun.core.records import State, Step
 from rlrun.policies.failed_actions import FailedActions, unchanged
@@ -20,6 +21,11 @@ class AttemptEnvs:
     """Adds the extras `success` and `answered`, which is False where the condition gave None."""
 
     def __init__(self, envs: Envs, condition: Condition) -> None:
+        if len(envs.spec.agents) > 1:
+            raise Refusal(
+                "replay=until_success follows one agent's attempts, and this env has "
+                f"{len(envs.spec.agents)} agents. Use replay=uniform."
+            )
         self._envs, self._condition = envs, condition
         self.spec, self.ids, self.record_steps = envs.spec, envs.ids, envs.record_steps
         envs.record_steps = True

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from rlrun.core.batch import Batch
 from rlrun.core.errors import RunError
@@ -51,6 +53,7 @@ class EnvHandle:
         self._chosen: tuple[Any, Choice] | None = None
         self._taken: list[Rollout] = []
         self._rows: dict[int, int] = {}  # by the id of a step, which `_taken` keeps alive
+        self._episodes = [0]  # how many had ended before each row
         self._kept: list[_Kept] = []
 
     def act(self, *, greedy: bool = False) -> Any:
@@ -59,16 +62,18 @@ class EnvHandle:
         collector.policy.steps = self._steps
         choice = collector.policy.act(collector.envs.obs, None, None if greedy else collector.rng)
         self._chosen = self._codec.decode_action(choice.action[0], collector.envs.alive[0]), choice
-        return self._chosen[0]
+        return deepcopy(self._chosen[0])  # the user may edit it before stepping
 
     def step(self, action: Any) -> Step:
         """Executes any action, the policy's or your own."""
         if self._steps >= self._budget:
             raise _OutOfSteps
-        if self._chosen is not None and action is self._chosen[0]:
+        if self._chosen is not None and data_equivalence(action, self._chosen[0], exact=True):
             choice = self._chosen[1]
         else:
             encoded = self._codec.encode_action(action)[None]
+            values = encoded[..., len(self._codec.spec.action.choices) :]
+            values.clip(-1, 1, out=values)  # as the env adapter will: store what is executed
             choice = Choice(encoded, np.zeros(encoded.shape[:2], np.float32), None)
         self._chosen = None
         rollout = self._collector.collect(1, self._steps, choice)
@@ -78,6 +83,7 @@ class EnvHandle:
         step = rollout.events[0]
         assert isinstance(step, Step)
         self._rows[id(step)] = len(self._taken)
+        self._episodes.append(self._episodes[-1] + step.ended)
         self._taken.append(rollout)
         return step
 
@@ -96,6 +102,11 @@ class EnvHandle:
         rows = [self._rows.get(id(one), -1) for one in (start or step, step)]
         if not 0 <= rows[0] <= rows[1]:
             raise RunError("env.store takes steps of the current search, `start` no later than it.")
+        if self._episodes[rows[0]] != self._episodes[rows[1]]:
+            raise RunError("env.store takes steps of one episode. End a search at `step.ended`.")
+        numbers = [*(reward.values() if isinstance(reward, dict) else [reward]), discount]
+        if not all(number is None or np.isfinite(number).all() for number in numbers):
+            raise RunError(f"env.store takes finite numbers, not {reward=} and {discount=}.")
         self._kept.append(_Kept(rows[0], rows[1], reward, discount))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlrun.core.batch import Batch
-from rlrun.core.errors import Refusal, RunError
+from rlrun.core.errors import RunError
 from rlrun.core.records import State
 from rlrun.experience.strategies import Replay, ReplaySetup, refuse_gaps
 from rlrun.policies.failed_actions import unchanged
@@ -38,11 +38,6 @@ class UntilSuccess(Replay):
         **buffer: Any,
     ) -> None:
         refuse_gaps(setup, buffer["n_step"], "replay=until_success")
-        if len(setup.spec.agents) > 1:
-            raise Refusal(
-                "replay=until_success follows one agent's attempts, and this env has "
-                f"{len(setup.spec.agents)} agents. Use replay=uniform."
-            )
         super().__init__(setup, **buffer)
         self.info_key, self.condition = info_key, condition
         self.max_attempts, self.fold = max_attempts, keep == "fold"

@@ -27,7 +27,7 @@ class Encoder(nn.Module):
         shapes: list[tuple[int, ...]] = [_channels_first(image) for image in images]
         if options.trunk is not None:
             shapes = shapes or [(vector_size,)]
-            parts = [forbid_reentry(options.trunk(shape)) for shape in shapes]
+            parts = [_guarded(options.trunk(shape)) for shape in shapes]
         elif options.images == "flatten":
             parts = [nn.Flatten() for _ in shapes]
         else:
@@ -47,6 +47,12 @@ class Encoder(nn.Module):
             x = piece.reshape(-1, *image.shape).float() / image.high
             features.append(_flat(part(x.permute(0, 3, 1, 2) if image.channels_last else x)))
         return torch.cat(features if vector is None else [*features, vector], -1)
+
+
+def _guarded(trunk: object) -> nn.Module:
+    if not isinstance(trunk, nn.Module):
+        raise Refusal(f"model.trunk must make a torch.nn.Module, not a {type(trunk).__name__}.")
+    return forbid_reentry(trunk)
 
 
 def _flat(features: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """A trained policy, speaking the env's own types."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -50,13 +51,16 @@ class Agent:
         arrays, alive = self._encode(obs, info, self._state if state is None else state)
         self._state = None
         if self._succeeded is not None:
-            arrays = self._without_failed(arrays, obs, info, reward)
+            self._failed = self._failures(arrays, obs, info, reward)
+            arrays = self._failed.restrict(arrays)
         action, _, carry = self.policy.act(arrays, self._carry, None if greedy else self._rng)
         self._carry = None if carry is None else carry * alive[:, None]
         self._last = arrays, action
         return self.codec.decode_action(action[0], alive)
 
-    def value(self, obs: Any, info: Any = None, state: Any = None) -> Any:
+    def value(
+        self, obs: Any, info: Any = None, state: Any = None, *, reward: float = math.nan
+    ) -> Any:
         """In reward units. A recurrent agent's memory is read and left: ask before `act`."""
         arrays, alive = self._encode(obs, info, state)
         if not self.model.can_see("critic", arrays):
@@ -64,6 +68,8 @@ class Agent:
                 f"This agent's critic is central, so its value needs {self.codec.state}. "
                 "Pass the info or observation that holds it, or state=."
             )
+        if self._succeeded is not None:
+            arrays = self._failures(arrays, obs, info, reward).restrict(arrays)
         self._state = state
         carry = None if self._carry is None else torch.tensor(self._carry[None])
         no_resets = torch.zeros(1, 1, len(alive), dtype=torch.bool)
@@ -79,8 +85,10 @@ class Agent:
         arrays, alive = self.codec.encode(obs, info, state)
         return arrays[None], alive
 
-    def _without_failed(self, arrays: Obs, obs: Any, info: Any, reward: float) -> Obs:
+    def _failures(self, arrays: Obs, obs: Any, info: Any, reward: float) -> FailedActions:
+        """Those so far, and the last action if it led here. A copy, since `value` may ask too."""
         assert self._succeeded is not None
+        failed = copy.deepcopy(self._failed)
         if self._last is not None:
             before, action = self._last
             stuck = unchanged(before, arrays)
@@ -88,5 +96,5 @@ class Agent:
                 tried = self.codec.decode_action(action[0], stuck)
                 step = Step(0, obs, tried, reward, obs, False, False, info or {}, False)
                 stuck[0] = not self._succeeded(step)
-            self._failed.record(action, stuck)
-        return self._failed.restrict(arrays)
+            failed.record(action, stuck)
+        return failed

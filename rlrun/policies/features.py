@@ -75,25 +75,21 @@ class HandMade:
 
     def __init__(self, function: Callable[[Array], Any], size: int, name: str) -> None:
         self._function = function
-        rows = size + 1  # unlike `size`, so that a function written for one observation shows
-        probe = np.zeros((rows, size), np.float32)
-        result = function(probe)
-        if isinstance(result, Mapping):
-            fits = bool(result) and all(np.shape(x) in [(rows,), ()] for x in result.values())
-        else:
-            fits = np.ndim(result) == 2 and len(result) == rows
-        if not fits:
-            raise Refusal(
-                f"algo.features={name} must map an array of shape [rows, {size}] to one of shape "
-                "[rows, features], or to a dict of named columns."
-            )
+        # Two counts: a transposed result, or one for a single observation, could match either.
+        for rows in (size + 1, size + 2):
+            result = function(np.zeros((rows, size), np.float32))
+            if not _has_rows(result, rows):
+                raise Refusal(
+                    f"algo.features={name} must map an array of shape [rows, {size}] to one of "
+                    "shape [rows, features], or to a dict of named columns."
+                )
         if isinstance(result, Mapping):
             self.names = [str(key) for key in result]
         else:
             self.names = [f"feature{index}" for index in range(np.shape(result)[1])]
 
     def __call__(self, obs: Array, xp: ModuleType = np) -> Array:
-        result = self._function(obs)
+        result = self._function(obs * 1)  # a copy, or writing to it would change the batch
         if not isinstance(result, Mapping):
             return xp.asarray(result)
         zeros = xp.zeros_like(obs[:, 0])  # spreads a constant over the rows
@@ -119,6 +115,12 @@ def make_features(name: str, size: int, degree: int) -> Features:
     if name in ("polynomial", "fourier"):
         return Polynomial(size, degree) if name == "polynomial" else Fourier(size, degree)
     return HandMade(resolve(name, "algo.features"), size, name)
+
+
+def _has_rows(result: Any, rows: int) -> bool:
+    if isinstance(result, Mapping):
+        return bool(result) and all(np.shape(x) in [(rows,), ()] for x in result.values())
+    return np.ndim(result) == 2 and len(result) == rows
 
 
 def _with_bias(x: Array, xp: ModuleType) -> Array:

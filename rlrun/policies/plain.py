@@ -12,6 +12,7 @@ from rlrun.models.model import Model
 from rlrun.policies.forward import numpy_standardizer, with_agent_ids
 from rlrun.policies.policy import Policy
 from rlrun.policies.sampling import Rng, pick
+from rlrun.policies.softmax import SoftmaxPolicy
 
 
 class RowPolicy(Protocol):
@@ -48,8 +49,8 @@ class PlainPolicy(Policy):
         for member, own in self._shares():
             rows, mask, shape = _rows(inputs, own), _rows(obs.mask, own), action[own].shape
             chosen = np.asarray(member.act(rows, mask, rng))
-            if mask is not None and not pick(mask, chosen).all():
-                raise RunError("algo.policy chose an action that the env's mask forbids.")
+            if not isinstance(member, SoftmaxPolicy):  # which is right by construction
+                _check_actions(chosen, len(rows), self.action_spec.choices[0], mask)
             action[own] = chosen.reshape(shape)
             log_prob[own] = np.reshape(member.log_prob(rows, mask, chosen), shape)
         return action[..., None], log_prob
@@ -62,11 +63,16 @@ class PlainPolicy(Policy):
             action = flat.action[own].ravel()
             log_prob = member.log_prob(_rows(inputs, own), _rows(flat.obs.mask, own), action)
             result[own] = np.reshape(log_prob, result[own].shape)
+        if np.isnan(result).any():
+            raise RunError("The policy gave a log-probability of NaN. Check its features.")
         return result.reshape(batch.valid.shape)
 
     def update(self, batch: Batch, advantage: Array) -> None:
         """Hands each member its agents' valid rows."""
-        flat = batch.map(_merge_time)
+        flat, agents = batch.map(_merge_time), batch.valid.shape[-1]
+        for name, column in flat.extras.items():
+            if column.shape[1:2] != (agents,):  # an extra of the whole env is each agent's
+                flat.extras[name] = column[:, None].repeat(agents, 1)
         flat.obs = Obs(self._inputs(flat.obs), mask=flat.obs.mask)
         flat.next_obs = Obs(self._inputs(flat.next_obs), mask=flat.next_obs.mask)
         flat.action = flat.action[..., 0]
@@ -93,6 +99,17 @@ class PlainPolicy(Policy):
         """Each member, with the index of its agents in a `[rows, N]` array."""
         for agent, member in enumerate(self.members):
             yield member, np.s_[:, agent : agent + 1] if len(self.members) > 1 else np.s_[:, :]
+
+
+def _check_actions(chosen: Array, rows: int, actions: int, mask: Array) -> None:
+    are_indices = chosen.shape == (rows,) and chosen.dtype.kind in "iu"
+    if not (are_indices and chosen.min() >= 0 and chosen.max() < actions):
+        raise RunError(
+            f"algo.policy must return one integer from 0 to {actions - 1} for each of its {rows} "
+            f"rows, and it returned {np.array2string(chosen, threshold=8)}."
+        )
+    if mask is not None and not pick(mask, chosen).all():
+        raise RunError("algo.policy chose an action that the env's mask forbids.")
 
 
 def _merge_time(array: Array) -> Array:

@@ -14,7 +14,9 @@ def to_tensors(batch: Batch, device: torch.device) -> Batch:
 
 def in_one_transfer(batch: Batch, device: torch.device) -> Batch:
     """Packs every column into one block of bytes, moves that, and cuts it up again."""
-    columns = {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in batch.columns().items()}
+    columns = {
+        name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in batch.columns().items()
+    }
     places, size = {}, 0
     for name, column in columns.items():
         places[name] = slice(size, size + column.nbytes)

@@ -22,7 +22,9 @@ class ValueScaling:
     def observe(self, batch: Batch, update: Update, envs: list[int]) -> None:
         samples = self._discounted(batch, envs) if self._by_returns else update.target
         device = self._model.device
-        self._model.rescale_values(*(torch.tensor(x, device=device) for x in (samples, batch.valid)))
+        self._model.rescale_values(
+            *(torch.tensor(x, device=device) for x in (samples, batch.valid))
+        )
 
     def state_dict(self) -> State:
         return {"returns": self._returns}
