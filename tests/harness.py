@@ -47,6 +47,13 @@ def small(algo):
     return settings
 
 
+_CALLBACKS = {}
+
+
+def _callback(name):
+    return _CALLBACKS[name]()
+
+
 @functools.cache
 def _composed(words):
     return compose([*words, "~tuned"])
@@ -68,7 +75,9 @@ def start(algo, env, settings=None, *words, callbacks=(), **env_kwargs):
         assert last in node, f"{key} is no key of this config"
         node[last] = value
     for callback in callbacks:
-        values["callbacks"][callback.__name__] = {"_target_": name_of(callback)}
+        _CALLBACKS[callback.__name__] = callback  # a class inside a test has no name to import
+        node = {"_target_": name_of(_callback), "name": callback.__name__}
+        values["callbacks"][callback.__name__] = node
     return Started(replace(config, values=values))
 
 
