@@ -43,7 +43,7 @@ class FixedObservations:
                 f"{KEY}.{name} has {len(items)} entries, and {KEY}.observations has "
                 f"{len(self.lengths)}. Give one for each."
             )
-        found = {}
+        found: dict[tuple[int, int], Array] = {}
         for column, (item, length) in enumerate(zip(items, self.lengths, strict=True)):
             try:
                 rows = _one_or_many(item, encode)

@@ -145,3 +145,35 @@ def test_pettingzoos_envs_train_unmodified(algo, env, kwargs):
     assert started.evaluator(1).lengths == [6]
     if algo in ON_POLICY:
         assert started.callbacks["Spy"].learned[1][0].truncated[1].all()
+
+
+class Late(Team):
+    """The second agent joins after two steps."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.agents = ["agent_0"]
+        return self.deal(self.agents)
+
+    def step(self, actions):
+        observations, *rest = super().step(actions)
+        if self.time == 2:
+            self.agents = list(self.possible_agents)
+            observations, _ = self.deal(self.agents)
+        return observations, *rest
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_a_late_joiner_is_learned_from_as_it_acts_from_a_blank_memory(algo):
+    settings, kwargs = {"num_envs": 1, "algo.rollout_steps": 8}, {"actions": action_kind(algo)}
+    started = start(algo, Late, settings, "model=lstm", lives=(4, 4), **kwargs).scramble()
+    batch, agent = started.collect(), started.agent()
+    assert batch.valid[:, 0, 1].tolist() == [False, False, True, True] * 2
+    values = started.model(batch).value.detach().numpy()
+    for time in range(8):
+        if time == 4:
+            agent.reset()
+        alive = np.flatnonzero(batch.valid[time, 0])
+        obs = {f"agent_{index}": batch.obs.local[time, 0, index] for index in alive}
+        assert list(agent.value(obs).values()) == pytest.approx(values[time, 0, alive], abs=1e-5)
+        agent.act(obs)

@@ -124,6 +124,7 @@ def not_a_number(obs):
     return np.where(obs < 0, np.nan, obs)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_features_that_are_nan_are_named_as_the_cause():
     with pytest.raises(RunError, match="features"):
         start("impala_softmax", Noise, {"algo.features": name_of(not_a_number)}).rounds(2)
