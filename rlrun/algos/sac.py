@@ -1,4 +1,4 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, "Algorithms and Applications").
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
 
 Departures: critics, actor and temperature step together from one backward pass, so the actor sees
 the critics of one step earlier; log(alpha) stands for alpha in the temperature's loss; an n-step

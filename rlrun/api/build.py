@@ -15,7 +15,8 @@ from rlrun.algos.compiled import require_compiler
 from rlrun.algos.update import GradientOnly, UpdateStep
 from rlrun.api.build_algorithm import build_algorithm, build_optimizer, scales_values
 from rlrun.api.build_envs import as_attempts, build_evaluator, training_pool
-from rlrun.api.instantiate import instantiate, target_of
+from rlrun.api.build_replay import build_replay, is_search
+from rlrun.api.instantiate import instantiate
 from rlrun.api.machine import learning_device
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
@@ -27,8 +28,6 @@ from rlrun.core.metrics import Metrics
 from rlrun.core.seeding import stream
 from rlrun.envs.make import EnvPool
 from rlrun.experience.collector import Collector
-from rlrun.experience.search import Search, SearchReplay
-from rlrun.experience.strategies import OnPolicy, ReplaySetup
 from rlrun.models.actor_critic import ActorCritic
 from rlrun.training import global_rng
 from rlrun.training.actors import GradientActor, RolloutActor
@@ -40,7 +39,6 @@ from rlrun.training.value_scaling import ValueScaling
 from rlrun.workers.inline import InlineWorkers
 
 log = logging.getLogger("rlrun")
-_BUFFER_KEYS = ("capacity", "n_step", "sequence", "burn_in", "priority")
 _WORKER_HOOKS = ("on_postprocess_trajectory", "on_loss")  # under A3C
 
 
@@ -56,13 +54,11 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
     device = learning_device(values["device"])
     global_rng.seed_all(stream(seed, "global"))
     is_inline = values["workers"]["backend"] == "inline"
-    strategy = target_of(values["replay"], "replay")
-    is_search = isinstance(strategy, type) and issubclass(strategy, Search)
 
     # Remote workers make their own envs; the learner only looks at one.
     ids = list(range(values["num_envs"] if is_inline else 1))
     pools = []
-    for share in [[one] for one in ids] if is_search else [ids]:
+    for share in [[one] for one in ids] if is_search(values) else [ids]:
         pools.append(training_pool(values, share))
         cleanup.callback(pools[-1].close)
     pool = pools[0]
@@ -99,9 +95,10 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
             **rounds,
         )
         cleanup.callback(remote.close)
+        remote.connect()
         notices.append(f"{remote.count} worker(s) on {values['workers']['backend']}")
 
-    replay = _replay(values, pool, algorithm, collectors, is_search)
+    replay = build_replay(values, pool.codec, algorithm.model.carry_size, collectors)
     loop = Loop(hooks.run, workers, replay, learner, hooks, metrics, Clock())
     return Built(loop, build_evaluator(values, algorithm.policy, pool.time_limit), notices)
 
@@ -199,40 +196,6 @@ def _collector(
     pool.record_steps = record_steps
     rng = stream(values["seed"], "acting", pool.ids[0], generation)
     return Collector(as_attempts(values, pool), algorithm.policy, rng)
-
-
-def _replay(
-    values: Mapping[str, Any],
-    pool: EnvPool,
-    algorithm: Algorithm,
-    collectors: list[Collector],
-    is_search: bool,
-) -> OnPolicy:
-    node, algo = values["replay"], values["algo"]
-    strategy = target_of(node, "replay")
-    if not (isinstance(strategy, type) and issubclass(strategy, Search | OnPolicy)):
-        raise Refusal(f"replay._target_={node['_target_']} must subclass rlrun.Search.")
-    if algo["needs"]["data"] == "fresh":
-        if is_search:
-            raise Refusal("A replay strategy of your own needs a replay algorithm, such as dqn.")
-        return strategy()  # type: ignore[no-any-return]
-    example = collectors[0].envs.obs[0]
-    parts = (example.local, example.state, example.mask, example.vector)
-    setup = ReplaySetup(
-        spec=pool.spec,
-        observation_bytes=sum(part.nbytes for part in parts if part is not None),
-        carry_size=algorithm.model.carry_size,
-        num_envs=values["num_envs"],
-        total_steps=values["total_steps"],
-        rng=stream(values["seed"], "replay"),
-        **{key: algo[key] for key in ("gamma", "batch_size", "updates", "warmup_steps")},
-    )
-    if not is_search:
-        return instantiate(node, "replay", setup)  # type: ignore[no-any-return]
-    search = instantiate({k: x for k, x in node.items() if k not in _BUFFER_KEYS}, "replay")
-    round_steps = algo["rollout_steps"] * values["num_envs"]
-    buffer = {key: node[key] for key in _BUFFER_KEYS}
-    return SearchReplay(setup, search, collectors, pool.codec, round_steps, **buffer)
 
 
 def _named_modules(node: Any) -> list[str]:

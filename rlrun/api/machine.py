@@ -32,7 +32,7 @@ def fitting_threads(model: Model, parallel_jobs: int) -> int:
 
 @contextmanager
 def torch_settings() -> Iterator[None]:
-    """One thread until told otherwise, and no denormals: Adam's decaying moments are full of them."""
+    """One thread until told otherwise, and no denormals, which Adam's moments decay into."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)

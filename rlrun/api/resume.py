@@ -25,10 +25,8 @@ def resume(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Result
         stored = run_folder.read_config(folder)
         config = stored.resumed(overrides)
         checkpoint = Checkpoints(folder).latest("step", ["policy", "training"])
-        steps, total = (
-            checkpoint.manifest["steps"] if checkpoint else 0,
-            config.values["total_steps"],
-        )
+        steps = checkpoint.manifest["steps"] if checkpoint else 0
+        total = config.values["total_steps"]
         is_extended = total > stored.values["total_steps"]
         if total < min(steps, stored.values["total_steps"]):
             raise Refusal(f"total_steps={total} is behind this run, which has made {steps} steps.")

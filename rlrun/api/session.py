@@ -40,7 +40,8 @@ def train_to_the_end(
     run, values = built.loop.run, config.values
     run.steps = checkpoint.manifest["steps"] if checkpoint else 0
     run._open(folder, tracker)
-    with Terminal(folder / run_folder.LOG, run.steps, values["total_steps"]) as terminal:
+    log_file, alone = folder / run_folder.LOG, parallel_jobs == 1
+    with Terminal(log_file, run.steps, values["total_steps"], alone=alone) as terminal:
         checkpoints = Checkpoints(folder)
         trainer = Trainer(built.loop, built.evaluator, checkpoints, tracker, terminal, interrupts)
         status = "FAILED"

@@ -31,8 +31,8 @@ def compose(
 ) -> RunConfig:
     """The config of one run, or a Refusal. It leaves Hydra's global state as it was.
 
-    Away from the command line, workers are inline unless the user chose others: spawning
-    processes would rerun an unguarded script.
+    Away from the command line, workers are inline unless the user chose others, so that a
+    notebook's or script's run repeats exactly and starts no processes.
     """
     request = read_request(parse_overrides(overrides), config_dir)
     if request.is_sweep and not command_line:

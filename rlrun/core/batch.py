@@ -102,9 +102,9 @@ class Batch:
     @staticmethod
     def from_columns(columns: Mapping[str, Array]) -> Batch:
         parts = [columns.get(name) for name, _, _ in _OBS_COLUMNS]
-        batch = Batch(Obs(*parts[:4]), Obs(*parts[4:]), *map(columns.get, _PLAIN_FIELDS))
-        batch.extras = {name[7:]: columns[name] for name in columns if name[:7] == "extras."}
-        return batch
+        extras = {name[7:]: columns[name] for name in columns if name[:7] == "extras."}
+        plain: list[Array] = [*map(columns.get, _PLAIN_FIELDS), extras]
+        return Batch(Obs(*parts[:4]), Obs(*parts[4:]), *plain)
 
     @staticmethod
     def concatenate(batches: Sequence[Batch], axis: int) -> Batch:

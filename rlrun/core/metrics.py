@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from rlrun.core.records import State
+
 log = logging.getLogger("rlrun")
 
 
@@ -38,3 +40,9 @@ class Metrics:
     def drain(self) -> dict[str, float]:
         means, self._sums = self.means(), {}
         return means
+
+    def state_dict(self) -> State:
+        return dict(self._sums)
+
+    def load_state_dict(self, state: State) -> None:
+        self._sums = state

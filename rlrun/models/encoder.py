@@ -20,8 +20,8 @@ class Encoder(nn.Module):
         super().__init__()
         if options.images == "require" and not images:
             raise Refusal(
-                "model=cnn needs an image (a uint8 or boolean Box with 2 or 3 axes) and this "
-                "env's observation has none. Use model=mlp."
+                "model=cnn needs an image (a uint8 or boolean Box with 3 axes, or 2 of 16 or "
+                "more) and this env's observation has none. Use model=mlp."
             )
         self.images = images
         shapes: list[tuple[int, ...]] = [_channels_first(image) for image in images]

@@ -23,13 +23,13 @@ def affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         and min(inputs, outputs) >= 64
         and rows * inputs * outputs >= _LARGE_PRODUCT
     ):
-        return _OneDnnAffine.apply(bias, x, weight)  # type: ignore[no-any-return]
+        return _OneDnnAffine.apply(bias, x, weight)  # type: ignore[no-any-return,no-untyped-call]
     return torch.addmm(bias, x, weight) if x.ndim == 2 else torch.baddbmm(bias, x, weight)
 
 
 def tanh(x: Tensor) -> Tensor:
     if _is_slow_here(x) and x.numel() >= _LARGE_TANH and not torch.compiler.is_compiling():
-        return _NumPyTanh.apply(x)  # type: ignore[no-any-return]
+        return _NumPyTanh.apply(x)  # type: ignore[no-any-return,no-untyped-call]
     return x.tanh()
 
 

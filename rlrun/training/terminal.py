@@ -20,7 +20,9 @@ _CONTROLS = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) 
 class Terminal:
     """Everything said here, and every warning, also goes to the run's log file."""
 
-    def __init__(self, log_file: Path, steps: int, total_steps: int) -> None:
+    def __init__(self, log_file: Path, steps: int, total_steps: int, *, alone: bool = True):
+        """Unless it is `alone`, other jobs write to the terminal too, and a bar would garble it."""
+        self._alone = alone
         self._file = _LogFile(log_file)
         self._warnings = _Warnings()
         self._total, self._status = total_steps, ""
@@ -62,7 +64,7 @@ class Terminal:
         self._file.handle(logging.LogRecord("rlrun", level, "", 0, text, None, None))
 
     def start_progress(self) -> None:
-        if self._bar.console.is_interactive:
+        if self._alone and self._bar.console.is_interactive:
             self._is_live = True
             self._bar.start()
 

@@ -79,6 +79,7 @@ class Trainer:
         training = checkpoint.load("training")
         self.run.policy.load_weights(checkpoint.load("policy")["weights"])
         self.loop.load_state_dict(training["loop"])
+        self.loop.metrics.load_state_dict(training["unlogged"])
         self.loop.learner.algorithm.advance(self.run.steps)
         self.done_at, self._saved_at = training["done_at"], self.run.steps
         self.evaluation = training["evaluation"] and Evaluation(**training["evaluation"])
@@ -154,6 +155,7 @@ class Trainer:
         training = {
             "loop": self.loop.state_dict(),
             "done_at": self.done_at | ({"log": steps} if final else {}),  # a run's end is logged
+            "unlogged": {} if final else self.loop.metrics.state_dict(),
             "evaluation": self.evaluation and asdict(self.evaluation),
             "global_rng": global_rng.state_dict(),
             "stopped_under": self.config["total_steps"] if self.run.stopped else None,

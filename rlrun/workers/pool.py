@@ -52,6 +52,7 @@ class Pool:
         self.generation = 0
         self.restarts = 0
         self._backend = backend
+        self._is_open = False
         self._make_actor = make_actor
         self._shares = shares
         self._timeout = timeout
@@ -62,8 +63,13 @@ class Pool:
         self._clock = 0.0
         self._clock_read_at = time.monotonic()
 
+    def connect(self) -> None:
+        if not self._is_open:
+            self._backend.open()
+            self._is_open = True
+
     def start(self) -> None:
-        self._backend.open()
+        self.connect()
         for index in range(len(self._shares)):
             self._workers.append(_Worker(self._launch(index)))
             self.send(index, "start")
@@ -110,6 +116,7 @@ class Pool:
             for worker in workers:
                 worker.handle.kill()
             self._backend.close()
+            self._is_open = False
 
     def _launch(self, index: int) -> Handle:
         make_actor = partial(self._make_actor, self._shares[index], self.generation)

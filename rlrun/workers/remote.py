@@ -76,6 +76,10 @@ class RemoteWorkers:
         self._weights = b""
         self._lags: list[int] = []
 
+    def connect(self) -> None:
+        """Reaches the back end, so that a wrong address is refused before the run exists."""
+        self._pool.connect()
+
     def start(self) -> None:
         """Launches the workers without waiting for them."""
         self._pool.start()

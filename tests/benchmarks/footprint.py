@@ -31,7 +31,8 @@ class FirstStep(rlrun.Callback):
 class OtherThreads(rlrun.Callback):  # with inline workers, only tracking has a thread
     def seconds(self):
         threads = psutil.Process().threads()
-        return sum(t.user_time + t.system_time for t in threads if t.id != threading.get_native_id())
+        own = threading.get_native_id()
+        return sum(t.user_time + t.system_time for t in threads if t.id != own)
     def on_run_start(self, run):
         self.before = self.seconds()
     def on_run_end(self, run):

@@ -59,7 +59,7 @@ TARGETS = [
     Target("algo=td3 env=Pendulum-v1", -170),
     Target("algo=ddpg env=Pendulum-v1", -170),
     Target("algo=mappo env=mpe/simple_spread-v4", -19, seeds=3),
-    Target("algo=mappo env=mpe/simple_speaker_listener-v4", -10),
+    Target("algo=mappo env=mpe/simple_speaker_listener-v4", -10, seeds=3),
     Target("algo=maddpg env=simple_spread_continuous", -21, seeds=3),
 ]
 

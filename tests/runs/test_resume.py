@@ -71,9 +71,10 @@ def is_mid_episode(state):
     return not state["now"]["first"].all() if "now" in state else is_mid_episode(state["envs"])
 
 
-def test_the_curves_are_those_of_an_unbroken_run(workdir):
-    """From a checkpoint that falls on a logged step, as those of the default intervals do."""
-    unbroken = train("dqn", "checkpoint.every=60", *callback("PowerCut", at=90)).run_dir
+@pytest.mark.parametrize("log_every", [20, 50])  # the checkpoint is on a logged step, or between
+def test_the_curves_are_those_of_an_unbroken_run(workdir, log_every):
+    intervals = ["checkpoint.every=60", f"log.every={log_every}"]
+    unbroken = train("dqn", *intervals, *callback("PowerCut", at=90)).run_dir
     resume("cut")
     for name in ("schedule/epsilon", "replay/stored", "episode/return", "loss/value"):
         assert curve(workdir / "cut", name) == curve(unbroken, name) != []
