@@ -61,7 +61,7 @@ class Compiled(Generic[Result]):
         code = whole_step.__code__.replace()
         own = FunctionType(code, globals(), closure=whole_step.__closure__)
         torch._dynamo.config.trace_autograd_ops = True
-        options: dict[str, Any] = {"cpp_wrapper": True}
+        options: dict[str, Any] = {"cpp_wrapper": True, "cpp.use_decompose_tanh": True}
         if loss.__module__.startswith("rlrun."):
             options["guard_filter_fn"] = _guard_the_batch_only
         return torch.compile(own, dynamic=False, options=options)

@@ -48,10 +48,13 @@ class DQN(Algorithm):
 
     def loss(self, batch: Batch, now: Now) -> Loss:
         with torch.no_grad():
-            next_q = self.target.next_q(batch)
-            ranking = self.model.next_q(batch) if self.double else next_q
-            best = mask_illegal(ranking, batch.next_obs.mask).argmax(-1, keepdim=True)
-            target = td_target(batch, next_q.gather(-1, best).squeeze(-1))
+            next_q, legal = self.target.next_q(batch), batch.next_obs.mask
+            if self.double:
+                best = mask_illegal(self.model.next_q(batch), legal).argmax(-1, keepdim=True)
+                next_value = next_q.gather(-1, best).squeeze(-1)
+            else:
+                next_value = mask_illegal(next_q, legal).amax(-1)
+            target = td_target(batch, next_value)
         q = self.model.q(batch.obs, batch.carry, batch.first).gather(-1, batch.action).squeeze(-1)
         error = F.huber_loss(q, target, reduction="none")
         value = q.detach()

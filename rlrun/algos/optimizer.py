@@ -93,9 +93,7 @@ class Optimizer:
         }
         for name, parts in gradients.items():
             network = self.networks[name]
-            if self.max_grad_norm is not None:
-                excess = (norms[network.clip_with] / self.max_grad_norm).clamp_(min=1.0)
-                parts = [part / excess for part in parts]
+            parts = self._clipped(parts, norms[network.clip_with])
             for tensors in zip(network.weights, parts, network.means, network.squares, strict=True):
                 self._move(*tensors, rates[f"{name}.size"], rates[f"{name}.eps"])
         return norms
@@ -122,6 +120,18 @@ class Optimizer:
                 saved = self.from_flat(name, torch.tensor(state[name][key]))
                 for tensor, values in zip(tensors, saved, strict=True):
                     tensor.copy_(values)
+
+    def _clipped(self, parts: list[Tensor], norm: Tensor) -> list[Tensor]:
+        if self.max_grad_norm is None:
+            return parts
+        excess: Any
+        if self.flat:  # uncompiled and on the CPU, where reading a number costs nothing
+            excess = norm.item() / self.max_grad_norm
+            if excess <= 1:
+                return parts
+        else:
+            excess = (norm / self.max_grad_norm).clamp(min=1.0)
+        return [part / excess for part in parts]
 
     def _move(
         self, weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, size: Any, eps: Any
@@ -156,4 +166,5 @@ def _no_bias_correction(device: torch.device) -> Tensor:
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+    joined: Tensor = torch._utils._flatten_dense_tensors(tensors)  # one call, not one per tensor
+    return joined

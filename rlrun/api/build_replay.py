@@ -1,7 +1,8 @@
 """The replay strategy, from a config."""
 
+import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from rlrun.api.instantiate import instantiate, target_of
 from rlrun.core.errors import Refusal
@@ -12,6 +13,7 @@ from rlrun.experience.search import Search, SearchReplay
 from rlrun.experience.strategies import OnPolicy, ReplaySetup
 
 _BUFFER_KEYS = ("capacity", "n_step", "sequence", "burn_in", "priority")
+_UNTIL_SUCCESS_KEYS = ("info_key", "condition", "max_attempts", "keep")  # passed on if asked for
 
 
 def is_search(values: Mapping[str, Any]) -> bool:
@@ -26,12 +28,10 @@ def build_replay(
     values: Mapping[str, Any], codec: Codec, carry_size: int, collectors: Sequence[Collector]
 ) -> OnPolicy:
     node, algo = values["replay"], values["algo"]
-    strategy: OnPolicy
     if algo["needs"]["data"] == "fresh":
         if is_search(values):
             raise Refusal("A replay strategy of your own needs a replay algorithm, such as dqn.")
-        strategy = instantiate(node, "replay")
-        return strategy
+        return cast(OnPolicy, instantiate(node, "replay"))
     example = collectors[0].envs.obs[0]
     parts = (example.local, example.state, example.mask, example.vector)
     setup = ReplaySetup(
@@ -44,9 +44,10 @@ def build_replay(
         **{key: algo[key] for key in ("gamma", "batch_size", "updates", "warmup_steps")},
     )
     if not is_search(values):
-        strategy = instantiate(node, "replay", setup)
-        return strategy
-    search = instantiate({k: x for k, x in node.items() if k not in _BUFFER_KEYS}, "replay")
+        return cast(OnPolicy, instantiate(node, "replay", setup))
+    asked = inspect.signature(target_of(node, "replay")).parameters
+    unwanted = {*_BUFFER_KEYS, *(key for key in _UNTIL_SUCCESS_KEYS if key not in asked)}
+    search = instantiate({key: x for key, x in node.items() if key not in unwanted}, "replay")
     round_steps = algo["rollout_steps"] * values["num_envs"]
     buffer = {key: node[key] for key in _BUFFER_KEYS}
     return SearchReplay(setup, search, collectors, codec, round_steps, **buffer)

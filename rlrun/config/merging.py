@@ -65,7 +65,9 @@ class Merge:
             if layer.complete:
                 self._prepare_for_record(layer, replaced)
         for key, value, layer, was_replaced in pending:
-            if self._accepts(key, value):
+            if key == ("replay", "n_step") and layer.built_in and self._replay_leaves_gaps():
+                self._drop(key, layer, "the chosen replay strategy cannot sum over")
+            elif self._accepts(key, value):
                 self._set(key, value, layer)
             elif (was_replaced and not self._is_typo(key, layer)) or unknown.has_owner(key):
                 self._drop(key, layer, f"{self._choice(key)} does not have")
@@ -164,6 +166,9 @@ class Merge:
             if group not in {"env", *replaced} and not self.catalog.find(f"{group}/{option}"):
                 for key, value in leaves({group: layer.values.get(group, {})}):
                     assign(self.offered, key, copy.deepcopy(value))
+
+    def _replay_leaves_gaps(self) -> bool:
+        return ("replay",) in self.own or lookup(self.offered, ("replay", "keep")) is not ABSENT
 
     def _is_open(self, key: Key) -> bool:
         if key[:1] in self.own or key[:2] in self.own:

@@ -28,7 +28,9 @@ class Buffer:
         """Stores a batch that has discounts, and returns the places that it took."""
         count = batch.valid.shape[0] * batch.valid.shape[1]
         kept = min(count, self.capacity)
-        new = {name: x.reshape(count, *x.shape[2:])[-kept:] for name, x in batch.columns().items()}
+        new = {name: x.reshape(count, *x.shape[2:]) for name, x in batch.columns().items()}
+        if kept < count:
+            new = {name: x[-kept:] for name, x in new.items()}
         next_frames = new.pop(_NEXT_LOCAL) if self.images else None
         if not self._columns:
             self._allocate(new)
@@ -37,7 +39,7 @@ class Buffer:
             raise RunError(f"Some batches have {odd} and others do not. Add it to every batch.")
         self.added += count
         places = np.arange(self.added - kept, self.added) % self.capacity
-        start = places[0]
+        start = (self.added - kept) % self.capacity
         where = places if start + kept > self.capacity else slice(start, start + kept)
         for name, column in self._columns.items():
             column[where] = new[name]

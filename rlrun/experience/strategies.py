@@ -117,7 +117,8 @@ class Replay(OnPolicy):
         recurrent, weights = self.setup.carry_size > 0, None
         count = max(1, self.setup.batch_size // (self.sequence if recurrent else 1))
         if self.priorities is None:
-            self._places = self.rng.integers(len(self.buffer), size=count)
+            # `rng.integers` spends longer on its arguments than on a batch of draws.
+            self._places = (self.rng.random(count) * len(self.buffer)).astype(np.int64)
         else:
             self._places, weights = self.priorities.sample(count, self.beta(steps), self.rng)
         if recurrent:

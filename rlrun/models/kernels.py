@@ -40,11 +40,25 @@ def _is_slow_here(x: Tensor) -> bool:
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.is_grad_enabled():  # in a backward pass that is itself to be differentiated
         return left @ right
+    run = torch.ops.rlrun.product if torch.compiler.is_compiling() else _onednn_product
+    product: Tensor = run(left, right, bias)
+    return product
+
+
+def _onednn_product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     if left.ndim == 3:
         biases = [None] * len(left) if bias is None else bias[:, 0]
-        return torch.stack([_product(*each) for each in zip(left, right, biases, strict=True)])
+        each = zip(left, right, biases, strict=True)
+        return torch.stack([_onednn_product(*operands) for operands in each])
     product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return product
+
+
+# The compiler takes oneDNN's operator only with constant weights, so it gets an opaque one.
+_LIBRARY = torch.library.Library("rlrun", "FRAGMENT")
+_LIBRARY.define("product(Tensor left, Tensor right, Tensor? bias) -> Tensor")
+_LIBRARY.impl("product", _onednn_product, "CPU")
+_LIBRARY.impl("product", lambda left, right, bias: left @ right, "Meta")
 
 
 class _OneDnnAffine(torch.autograd.Function):

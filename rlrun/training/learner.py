@@ -75,4 +75,4 @@ class Learner:
         if self._users_modules is not None:
             self._users_modules.eval()
         columns = (update.value, update.target, update.advantage)
-        return Update(*[column.numpy(force=True) for column in columns])
+        return Update(*[x.numpy(force=x.requires_grad or not x.is_cpu) for x in columns])

@@ -306,3 +306,11 @@ def test_a_refused_command_imports_no_torch_and_leaves_nothing(workdir):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "2 set()\n"
     assert list(workdir.iterdir()) == []
+
+
+@pytest.mark.parametrize("word", ["replay=until_success", "replay._target_=mine.Search"])
+def test_a_presets_n_step_gives_way_to_a_strategy_with_gaps(word):
+    assert compose(["algo=dqn", "replay=prioritized"]).values["replay"]["n_step"] > 1
+    config = compose(["algo=dqn", word])
+    assert config.values["replay"]["n_step"] == 1
+    assert "replay.n_step" in "".join(config.notices)

@@ -8,5 +8,7 @@ algo:
   target_every: 256
   epsilon_end: 0.04
   epsilon_fraction: 0.16
+replay:
+  n_step: 3
 model:
   hidden: [128, 128]

@@ -4,6 +4,7 @@ num_envs: 16
 algo:
   rollout_steps: 256
   epochs: 6
+  batch_size: 512
   gamma: 0.999
   gae_lambda: 0.98
   entropy_coef: 0.01

@@ -9,5 +9,8 @@ algo:
   gae_lambda: 0.9
   lr: 1.0e-3
   lr_end: 0.0
+  entropy_coef: 0.03  # or the speaker settles on two messages for three goals
+  entropy_coef_end: 0.0
 model:
+  share_agents: false
   activation: relu
