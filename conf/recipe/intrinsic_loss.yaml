@@ -6,6 +6,13 @@ defaults:
   - override /callbacks: [extra_observations]
 
 total_steps: 150_000
+algo:
+  optimizer: adam
+  lr: 2.0e-3
+  gamma: 0.97
+model:
+  activation: relu
+  normalize: true  # CartPole's angles are too small for an LSTM to notice as they are
 callbacks:
   extra_observations:
     # CartPole ends at 2.4 from the centre. Beyond it, push back towards the centre.

@@ -7,5 +7,6 @@ defaults:
 total_steps: 30_000
 algo:
   epochs: 5
+  entropy_coef: 0.01  # so that all three terms show
 model:
   vf_share_layers: false
