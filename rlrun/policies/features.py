@@ -97,10 +97,12 @@ class HandMade:
 
 
 def cartpole(obs: Array) -> dict[str, Any]:
-    """CartPole's four readings, each over a typical size, and how far the pole is heading."""
+    """CartPole's four readings, each over a typical size, and where the pole is heading.
+
+    The task is symmetric, so there is no bias: one would only wander, and walk the cart off.
+    """
     position, velocity, angle, spin = obs[:, 0], obs[:, 1], obs[:, 2], obs[:, 3]
     return {
-        "bias": 1.0,
         "cart_position": position / 1.2,
         "cart_velocity": velocity / 0.8,
         "pole_angle": angle / 0.1,
