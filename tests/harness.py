@@ -86,7 +86,7 @@ class Started:
         torch.set_num_threads(1)
         self.config = config
         built = build(config, ExitStack())
-        self.loop, self.evaluator = built.loop, built.evaluator
+        self.loop, self.evaluator, self.move_into = built.loop, built.evaluator, built.move_into
         self.run, self.algorithm = self.loop.run, self.loop.learner.algorithm
         self.model, self.policy = self.run.model, self.run.policy
         self.callbacks = self.loop.hooks.callbacks

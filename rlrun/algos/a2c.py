@@ -55,7 +55,7 @@ class A2C(Algorithm):
             batch,
             update,
             log_prob=dist.log_prob(batch.action),
-            entropy=dist.entropy(),
+            dist=dist,
             value=value,
             vf_coef=self.vf_coef,
             entropy_coef=now["entropy_coef"],

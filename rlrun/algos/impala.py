@@ -47,7 +47,7 @@ class Impala(Algorithm):
             batch,
             vtrace_update(self.model, batch, value, log_prob, **self.trace),
             log_prob=log_prob,
-            entropy=dist.entropy(),
+            dist=dist,
             value=value,
             vf_coef=self.vf_coef,
             entropy_coef=now["entropy_coef"],

@@ -24,5 +24,6 @@ def minibatches(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[B
     if steps % length:
         padding = torch.as_tensor(time >= steps, device=rows.device)
         shuffled.valid = shuffled.valid & ~padding[..., None]
-    for offset in range(0, len(env), size // length):
-        yield shuffled[:, offset : offset + size // length]
+    pieces = {name: x.split(size // length, 1) for name, x in shuffled.columns().items()}
+    for columns in zip(*pieces.values(), strict=True):
+        yield Batch.from_columns(dict(zip(pieces, columns, strict=True)))

@@ -83,13 +83,13 @@ class Optimizer:
 
     def step(self, gradients: Gradients, rates: Mapping[str, Any]) -> dict[str, Tensor]:
         """Returns the gradient norms before clipping. `count` must follow."""
-        squared: dict[str, list[Tensor]] = {}
+        joint: dict[str, list[Tensor]] = {}
         for name, parts in gradients.items():
-            own = squared.setdefault(self.networks[name].clip_with, [])
+            own = joint.setdefault(self.networks[name].clip_with, [])
             own += [torch.linalg.vector_norm(part) for part in parts]
         norms = {
             name: parts[0] if len(parts) == 1 else torch.linalg.vector_norm(torch.stack(parts))
-            for name, parts in squared.items()
+            for name, parts in joint.items()
         }
         for name, parts in gradients.items():
             network = self.networks[name]

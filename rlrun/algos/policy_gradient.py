@@ -1,14 +1,21 @@
-"""The three terms that A2C and IMPALA share. They differ only in their targets."""
+"""What the policy-gradient losses share. A2C and IMPALA differ only in their targets."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rlrun.algos.algorithm import Loss
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
+from rlrun.core.distributions import Distribution
 from rlrun.core.records import Update
 from rlrun.models.actor_critic import ActorCritic
+
+
+def gradient_if_weighted(weight: Any) -> torch.set_grad_enabled:
+    """A term whose weight is 0 is only reported, and differentiating it would be wasted."""
+    return torch.set_grad_enabled(isinstance(weight, Tensor) or weight != 0)
 
 
 def actor_critic_loss(
@@ -17,7 +24,7 @@ def actor_critic_loss(
     update: Update,
     *,
     log_prob: Tensor,
-    entropy: Tensor,
+    dist: Distribution,
     value: Tensor,
     vf_coef: float,
     entropy_coef: Any,
@@ -25,10 +32,11 @@ def actor_critic_loss(
 ) -> Loss:
     mean = RowMean(batch)
     scaled = mean.standardize if normalize_advantages else model.in_critic_units
-    mean_entropy = mean(entropy)
+    with gradient_if_weighted(entropy_coef):
+        entropy = mean(dist.entropy())
     terms = {
         "policy": mean(log_prob * -scaled(update.advantage)),
         "value": vf_coef * mean(model.in_critic_units(value - update.target).square()),
-        "entropy": -entropy_coef * mean_entropy,
+        "entropy": -entropy_coef * entropy,
     }
-    return Loss(terms, update, {"policy/entropy": mean_entropy})
+    return Loss(terms, update, {"policy/entropy": entropy})

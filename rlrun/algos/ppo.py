@@ -8,6 +8,7 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm, GradientStep, Loss, Now, Setup
 from rlrun.algos.minibatches import minibatches
+from rlrun.algos.policy_gradient import gradient_if_weighted
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
 from rlrun.core.records import Update
@@ -86,8 +87,10 @@ class PPO(Algorithm):
             held = moved.clamp(-self.value_clip, self.value_clip)
             error = error.maximum((held - self.model.in_critic_units(update.advantage)).square())
 
-        entropy = mean(dist.entropy())
-        kl = mean(ratio - 1 - log_ratio)
+        with gradient_if_weighted(now["entropy_coef"]):
+            entropy = mean(dist.entropy())
+        with gradient_if_weighted(self.kl_coef):
+            kl = mean(ratio - 1 - log_ratio)
         terms = {
             "policy": -mean(surrogate),
             "value": self.vf_coef * mean(error),

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from rlrun.api.instantiate import instantiate
 from rlrun.api.machine import learning_device
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
-from rlrun.callbacks.run import Run
+from rlrun.callbacks.run import Records, Run
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
 from rlrun.core.interfaces import Actor, Workers
@@ -43,10 +43,44 @@ _WORKER_HOOKS = ("on_postprocess_trajectory", "on_loss")  # under A3C
 
 
 @dataclass
+class ActorFactory:
+    """Travels to each remote worker, and builds its actor there."""
+
+    config: RunConfig
+    record_steps: bool
+    folder: Path = Path()  # the run's, once it has one
+
+    def __call__(self, ids: list[int], generation: int) -> Actor:
+        values = self.config.values
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+        global_rng.seed_all(stream(values["seed"], "global", ids[0], generation))
+        pool = training_pool(values, ids, generation)
+        algorithm = build_algorithm(self.config, pool.spec, torch.device("cpu"))
+        collector = _collector(values, pool, algorithm, self.record_steps, generation)
+        if values["algo"]["needs"]["workers"] != "gradients":
+            return RolloutActor(collector)
+        callbacks = {
+            name: callback
+            for name, callback in _callbacks(values).items()
+            if any(overrides(callback, hook) for hook in _WORKER_HOOKS)
+        }
+        learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly, True)
+        hooks.run.dir = self.folder
+        hooks.call("on_run_start")
+        return GradientActor(collector, learner, hooks, metrics)
+
+
+@dataclass
 class Built:
     loop: Loop
     evaluator: Evaluator
+    actors: ActorFactory
     notices: list[str]  # for the run's first lines
+
+    def move_into(self, folder: Path, records: Records) -> None:
+        self.loop.run.dir = self.actors.folder = folder
+        self.loop.run._records = records
 
 
 def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Built:
@@ -72,8 +106,8 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
     if compiles:
         learner.step.compile()
 
-    record_steps = bool(hooks.of["on_episode_step"])
-    collectors = [_collector(values, one, algorithm, record_steps) for one in pools]
+    actors = ActorFactory(config, record_steps=bool(hooks.of["on_episode_step"]))
+    collectors = [_collector(values, one, algorithm, actors.record_steps) for one in pools]
     rounds = {
         "rollout_steps": values["algo"]["rollout_steps"],
         "total_steps": values["total_steps"],
@@ -85,7 +119,7 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
         from rlrun.workers.remote import RemoteWorkers  # an inline run need not load its libraries
 
         workers = remote = RemoteWorkers(
-            partial(build_actor, config, record_steps),
+            actors,
             algorithm.policy.weights,
             values["workers"],
             mode=values["algo"]["needs"]["workers"],
@@ -100,28 +134,7 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
 
     replay = build_replay(values, pool.codec, algorithm.model.carry_size, collectors)
     loop = Loop(hooks.run, workers, replay, learner, hooks, metrics, Clock())
-    return Built(loop, build_evaluator(values, algorithm.policy, pool.time_limit), notices)
-
-
-def build_actor(config: RunConfig, record_steps: bool, ids: list[int], generation: int) -> Actor:
-    """Runs in a remote worker."""
-    values = config.values
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    global_rng.seed_all(stream(values["seed"], "global", ids[0], generation))
-    pool = training_pool(values, ids, generation)
-    algorithm = build_algorithm(config, pool.spec, torch.device("cpu"))
-    collector = _collector(values, pool, algorithm, record_steps, generation)
-    if values["algo"]["needs"]["workers"] != "gradients":
-        return RolloutActor(collector)
-    callbacks = {
-        name: callback
-        for name, callback in _callbacks(values).items()
-        if any(overrides(callback, hook) for hook in _WORKER_HOOKS)
-    }
-    learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly, True)
-    hooks.call("on_run_start")
-    return GradientActor(collector, learner, hooks, metrics)
+    return Built(loop, build_evaluator(values, algorithm.policy, pool.time_limit), actors, notices)
 
 
 def _callbacks(values: Mapping[str, Any]) -> dict[str, Callback]:

@@ -39,7 +39,7 @@ def train_to_the_end(
     """Re-raises a failure, after recording it."""
     run, values = built.loop.run, config.values
     run.steps = checkpoint.manifest["steps"] if checkpoint else 0
-    run._open(folder, tracker)
+    built.move_into(folder, tracker)
     log_file, alone = folder / run_folder.LOG, parallel_jobs == 1
     with Terminal(log_file, run.steps, values["total_steps"], alone=alone) as terminal:
         checkpoints = Checkpoints(folder)

@@ -73,9 +73,6 @@ class Run:
             history.setdefault(name, []).append((self.steps, value))
         return history
 
-    def _open(self, folder: Path, records: Records | None) -> None:
-        self.dir, self._records = folder, records
-
     def _open_records(self) -> Records:
         if self._records is None:
             raise RunError(

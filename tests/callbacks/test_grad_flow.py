@@ -80,7 +80,7 @@ def test_the_heat_map_is_saved_whatever_a_term_is_called(tmp_path):
             return {r"$\bad{$": losses["value"]}
 
     started, artifacts = flows("a2c", "mlp", shared=True, callbacks=[Odd]), Artifacts()
-    started.run._open(tmp_path, artifacts)
+    started.move_into(tmp_path, artifacts)
     started.rounds(1).loop.hooks.call("on_run_end")
     assert artifacts == [tmp_path / "grad_flow.png"]
     assert matplotlib.image.imread(artifacts[0]).std() > 0.05

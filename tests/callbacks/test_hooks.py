@@ -138,7 +138,7 @@ def test_log_values_samples_live_rows_of_what_was_learned(algo, tmp_path):
     }
     kind, tables = action_kind(algo), Tables()
     started = start(algo, Team, settings, "callbacks=[log_values]", callbacks=[Spy], actions=kind)
-    started.run._open(tmp_path, tables)
+    started.move_into(tmp_path, tables)
     started.train().loop.hooks.call("on_run_end")
     table, learned = tables.logged["values"], set()
     for batch, update in started.callbacks["Spy"].learned:

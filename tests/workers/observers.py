@@ -42,6 +42,7 @@ class WorkersStatistics(rlrun.Callback):
     """Under a3c, logs the normaliser of the worker's own model."""
 
     def on_postprocess_trajectory(self, run, batch):
+        assert (run.dir / "recipe.yaml").exists()  # a worker knows the run's folder
         normalizer = run.model.normalizer
         run.log({"seen/count": normalizer.count.item(), "seen/mean": normalizer.mean.item()})
 
