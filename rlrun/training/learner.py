@@ -1,5 +1,6 @@
 """Runs an algorithm on NumPy batches, and keeps its running statistics."""
 
+import logging
 from collections import deque
 
 import numpy as np
@@ -13,6 +14,8 @@ from rlrun.models.encoder import Encoder
 from rlrun.training.transfer import to_tensors
 from rlrun.training.value_scaling import ValueScaling
 
+log = logging.getLogger("rlrun")
+_LARGE = 50  # an input that saturates a newly made layer
 _RECENT_BATCHES = 16  # that explained variance is measured on
 
 
@@ -24,6 +27,7 @@ class Learner:
         # Only the user's own trunk can have dropout or batch statistics to switch on.
         self._users_modules = nn.ModuleList(encoders) if model.options.trunk else None
         self._recent: deque[tuple[Update, Array]] = deque(maxlen=_RECENT_BATCHES)
+        self._has_seen_data = False
 
     def learn(self, batch: Batch, gradient: Gradient | None = None) -> Update:
         """With `gradient`, a worker has already done all but the step."""
@@ -41,6 +45,9 @@ class Learner:
         model = self.algorithm.model
         if model.options.normalize:
             model.observe(to_tensors(fresh, self.algorithm.device))
+        elif not self._has_seen_data:
+            _warn_if_large(fresh.obs.vector if model.spec.obs.images else fresh.obs.local)
+        self._has_seen_data = True
         if self.scaling is not None:
             self.scaling.observe(fresh, self._recent[-1][0], envs)
 
@@ -76,3 +83,11 @@ class Learner:
             self._users_modules.eval()
         columns = (update.value, update.target, update.advantage)
         return Update(*[x.numpy(force=x.requires_grad or not x.is_cpu) for x in columns])
+
+
+def _warn_if_large(vectors: Array) -> None:
+    if vectors is not None and (largest := np.abs(vectors).max()) > _LARGE:
+        log.warning(
+            f"Observations reach {largest:g}, and networks learn poorly from inputs so large. "
+            "Try model.normalize=true."
+        )

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -75,3 +76,20 @@ def test_a_policys_weights_carry_its_statistics(algo):
     other.policy.steps = trained.policy.steps
     choices = [s.policy.act(batch.obs[0], None, np.random.default_rng(0)) for s in (other, trained)]
     np.testing.assert_equal(*choices)
+
+
+class Loud(gymnasium.ObservationWrapper):
+    def __init__(self, factor):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.factor = factor
+
+    def observation(self, observation):
+        return observation * self.factor
+
+
+@pytest.mark.parametrize(
+    ("factor", "normalize", "warnings"), [(1000, False, 1), (1000, True, 0), (1, False, 0)]
+)
+def test_large_observations_get_one_hint(caplog, factor, normalize, warnings):
+    start("a2c", Loud, {"model.normalize": normalize}, factor=factor).rounds(3)
+    assert caplog.text.count("model.normalize=true") == warnings
