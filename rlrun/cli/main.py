@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from rlrun.core.errors import Refusal
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with endings.on_signals(endings.stop):
             if words and words[0] in COMMANDS:

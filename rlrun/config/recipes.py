@@ -39,7 +39,10 @@ def load_recipe(path: Path, catalog: Catalog, opened: list[Path] | None = None) 
     opened.append(path)
     if len(opened) > MAX_FILES:
         raise Refusal(f"{opened[0]} includes itself, or more than {MAX_FILES} files.")
-    return recipe_layers(read_yaml(path), path, catalog, opened)
+    file = read_yaml(path)
+    if not file.values:  # more likely a failed save than a wish for every default
+        raise Refusal(f"{path} sets nothing. Put the recipe's choices and values in it.")
+    return recipe_layers(file, path, catalog, opened)
 
 
 def recipe_layers(

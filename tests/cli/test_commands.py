@@ -1,3 +1,4 @@
+import io
 import signal
 from types import SimpleNamespace
 from unittest.mock import call
@@ -16,6 +17,13 @@ def test_a_run_gets_the_command_lines_config(api):
     expected = compose(["algo=impala", "experiment=a,b"], command_line=True)
     assert api.mock_calls == [call.run(expected)]
     assert expected.choices["workers"] == "process"
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", output)
+    assert main(["experiment=café", "--cfg", "job"]) == 0
+    assert rb"caf\xe9" in output.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -234,3 +234,8 @@ def test_stored_configs_keep_any_value(value, write):
     again = compose([f"recipe={write('r.yaml', config.recipe_yaml())}"])
     assert repr(again.values["env"]) == repr(config.values["env"])
     assert RunConfig.from_json(config.to_json()).values == config.values
+
+
+@pytest.mark.parametrize("text", ["", "# only a comment\n"])
+def test_a_recipe_that_sets_nothing_is_refused(write, text):
+    assert "sets nothing" in refusal(f"recipe={write('mine.yaml', text)}")
