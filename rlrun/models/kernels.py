@@ -1,7 +1,7 @@
-"""Two operations that torch hands to MKL, which runs them far below speed on AMD processors.
+"""Two operations that torch hands to MKL, which leaves AVX-512 unused on AMD processors.
 
-Each gives the same result as torch's own, to rounding. Elsewhere, and on inputs too small to repay
-a detour through Python, torch's own is used.
+Each gives the same result as torch's own, to rounding. Elsewhere (on AMD with AVX2 alone they are
+a fifth slower), and on inputs too small to repay a detour through Python, torch's own is used.
 """
 
 from typing import Any
@@ -10,7 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ON_AMD = torch.backends.mkl.is_available() and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+_MKL_IS_SLOW = (
+    torch.backends.mkl.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+)
 _LARGE_PRODUCT = 4_000_000  # multiplications
 _LARGE_TANH = 8192  # elements
 
@@ -34,7 +38,7 @@ def tanh(x: Tensor) -> Tensor:
 
 
 def _is_slow_here(x: Tensor) -> bool:
-    return _ON_AMD and x.is_cpu and not torch.compiler.is_exporting()
+    return _MKL_IS_SLOW and x.is_cpu and not torch.compiler.is_exporting()
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

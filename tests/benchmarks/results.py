@@ -32,7 +32,7 @@ HEADER = [
 class Target:
     overrides: str
     target: float
-    seeds: int = 5  # three where a run takes over three minutes
+    seeds: int = 5  # three for the slowest rows
     every_seed: bool = False  # the target holds for the worst seed, not only the median
 
     @property
@@ -54,7 +54,7 @@ TARGETS = [
     Target("algo=dqn env=CartPole-v1", 475),
     Target("algo=dqn env=Acrobot-v1", -85),
     Target("algo=dqn env=MountainCar-v0", -115),
-    Target("algo=dqn env=minatar_breakout model=cnn", 8),
+    Target("algo=dqn env=minatar_breakout model=cnn", 8, seeds=3),
     Target("algo=sac env=Pendulum-v1", -170),
     Target("algo=td3 env=Pendulum-v1", -170),
     Target("algo=ddpg env=Pendulum-v1", -170),

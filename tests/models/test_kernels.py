@@ -8,7 +8,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
-    monkeypatch.setattr(kernels, "_ON_AMD", True)
+    monkeypatch.setattr(kernels, "_MKL_IS_SLOW", True)
     torch.manual_seed(0)
 
 
