@@ -31,10 +31,11 @@ def affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     return torch.addmm(bias, x, weight) if x.ndim == 2 else torch.baddbmm(bias, x, weight)
 
 
-def tanh(x: Tensor) -> Tensor:
+def tanh_(x: Tensor) -> Tensor:
+    """It may overwrite `x`."""
     if _is_slow_here(x) and x.numel() >= _LARGE_TANH and not torch.compiler.is_compiling():
         return _NumPyTanh.apply(x)  # type: ignore[no-any-return,no-untyped-call]
-    return x.tanh()
+    return x.tanh_()
 
 
 def _is_slow_here(x: Tensor) -> bool:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rlrun.models.kernels import affine, tanh
+from rlrun.models.kernels import affine, tanh_
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": tanh,
-    "relu": torch.relu,
+# They only ever get a fresh product, which they may overwrite: a second one would leave the cache.
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": tanh_,
+    "relu": torch.relu_,
     "elu": F.elu,
     "gelu": F.gelu,
     "silu": F.silu,
@@ -45,7 +46,7 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         """With `frozen`, gradients reach `x` but not the weights. Copies join on the last axis."""
-        activate, lead = ACTIVATIONS[self.activation], x.shape[:-1]
+        activate, lead = _ACTIVATIONS[self.activation], x.shape[:-1]
         x = x.reshape(-1, x.shape[-1])
         if self.copies > 1:
             x = x.expand(self.copies, -1, -1)
