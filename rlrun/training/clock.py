@@ -32,9 +32,10 @@ class Clock:
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
-        started = perf_counter()
+        """Counts only while the clock runs: the last checkpoint is no share of training."""
+        before = self.seconds
         yield
-        self._parts[part] += perf_counter() - started
+        self._parts[part] += self.seconds - before
 
     def lap(self, steps: int) -> dict[str, float]:
         """Speed, and each part's share of the time, since the last lap."""

@@ -1,4 +1,4 @@
-"""Start-up time, memory, tracking's share and growth with run length. Prints a Markdown table.
+"""Start-up, memory, tracking's share, growth with run length, and top speed, as a Markdown table.
 
 python -m tests.benchmarks.footprint
 """
@@ -56,6 +56,11 @@ for episode in range(rows // chunk):
     buffer.add(Batch(*sides, action, number, number, flag, flag, flag, ~flag, discount=number))
 print(psutil.Process().memory_info().rss - before)
 """
+NATIVE = (
+    "algo=a2c ~tuned +env.kwargs.vectorization_mode=vector_entry_point num_envs=2048 "
+    "algo.rollout_steps=8 algo.lr=1e-2 algo.normalize_values=true model.hidden=[32] "
+    "total_steps=6e6 eval.every=0"
+)
 
 
 def launch(*command):
@@ -114,6 +119,10 @@ def rows():
     ):
         size = int(launch(sys.executable, "-c", REPLAY, int(count), kind).communicate()[0])
         yield f"Replay of {label}", f"{size / 1e6:,.0f} MB"
+
+    result = json.loads((whole_run(*NATIVE.split())[2] / "result.json").read_text())
+    speed = f"{result['steps_per_second']:,.0f} steps/s, to a return of {result['eval_return']:.0f}"
+    yield "Natively vectorised CartPole", speed
 
 
 if __name__ == "__main__":
