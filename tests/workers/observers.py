@@ -1,6 +1,6 @@
 """Callbacks and an env for the training tests. Workers import this module too."""
 
-from collections import deque
+from collections import Counter, deque
 from statistics import fmean
 from typing import ClassVar
 
@@ -14,20 +14,23 @@ class UntilItBalances(rlrun.Callback):
     """Stops once 20 episodes average 150 steps, where a random policy averages 22.
 
     If `midway` is set, it is called after 5,000 steps, and the count of episodes starts again.
+    Every env must then end three more, so that one worker cannot finish while another is lost.
     """
 
     midway = None
 
     def on_run_start(self, run):
-        self.returns = deque(maxlen=20)
+        self.returns, self.episodes = deque(maxlen=20), Counter()
 
     def on_episode_end(self, run, episode):
         self.returns.append(episode.mean_return)
+        self.episodes[episode.env] += 1
         if UntilItBalances.midway and run.steps >= 5000:
             act, UntilItBalances.midway = UntilItBalances.midway, None
             act()
-            self.returns.clear()
-        if len(self.returns) == 20 and fmean(self.returns) >= 150:
+            self.on_run_start(run)
+        all_play = all(self.episodes[env] >= 3 for env in range(run.config["num_envs"]))
+        if all_play and fmean(self.returns) >= 150:
             run.stop()
 
 
