@@ -19,7 +19,8 @@ QUIET = {"hydra/job_logging": "none", "hydra/hydra_logging": "none"}  # a run ke
 INSTALL = {
     "joblib": '".[sweep]"',
     "optuna": '".[sweep]"',
-    "ray": '".[ray]" hydra-ray-launcher',
+    # In one command, the plugin's old cloudpickle would make pip choose an obsolete version of it.
+    "ray": '".[ray]" && pip install "hydra-ray-launcher>=1.2"',
     "submitit_local": "hydra-submitit-launcher",
     "submitit_slurm": "hydra-submitit-launcher",
 }
