@@ -32,7 +32,7 @@ HEADER = [
 class Target:
     overrides: str
     target: float
-    seeds: int = 5  # three for the slowest rows
+    seeds: int = 5  # three where a run takes over three minutes
     every_seed: bool = False  # the target holds for the worst seed, not only the median
 
     @property

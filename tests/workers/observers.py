@@ -30,7 +30,7 @@ class UntilItBalances(rlrun.Callback):
             act()
             self.on_run_start(run)
         all_play = all(self.episodes[env] >= 3 for env in range(run.config["num_envs"]))
-        if all_play and fmean(self.returns) >= 150:
+        if all_play and len(self.returns) == 20 and fmean(self.returns) >= 150:
             run.stop()
 
 

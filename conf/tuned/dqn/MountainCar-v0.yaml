@@ -16,5 +16,5 @@ replay:
   n_step: 4
 model:
   hidden: [128, 128]
-  activation: tanh  # ReLU extends the falling values to unseen states, which then look worse still
+  activation: tanh  # with ReLU, some seeds never find the goal
   normalize: true
