@@ -6,21 +6,23 @@ The names here load on first use, so that `rlrun --help` imports neither torch n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rlrun.released import names
+
 if TYPE_CHECKING:
-    from rlrun.api.load import load as load
-    from rlrun.api.run_folder import Result as Result
-    from rlrun.api.train import train as train
     from rlrun.callbacks.callback import Callback as Callback
     from rlrun.core.batch import Batch as Batch
     from rlrun.core.errors import Refusal as Refusal
     from rlrun.core.errors import RunError as RunError
     from rlrun.experience.search import Search as Search
     from rlrun.policies.agent import Agent as Agent
+    from rlrun.runs.load import load as load
+    from rlrun.runs.run_folder import Result as Result
+    from rlrun.runs.train import train as train
 
 _HOMES = {
-    "train": "api.train",
-    "load": "api.load",
-    "Result": "api.run_folder",
+    "train": "runs.train",
+    "load": "runs.load",
+    "Result": "runs.run_folder",
     "Agent": "policies.agent",
     "Callback": "callbacks.callback",
     "Search": "experience.search",
@@ -29,6 +31,7 @@ _HOMES = {
     "RunError": "core.errors",
 }
 __all__ = list(_HOMES)
+names.keep_importable()
 
 
 def __getattr__(name: str) -> Any:

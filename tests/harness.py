@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 import rlrun
-from rlrun.api.build import build
-from rlrun.api.build_envs import success_condition
 from rlrun.config.compose import compose
 from rlrun.core.batch import Batch, Obs
 from rlrun.policies.agent import Agent
+from rlrun.wiring.build import build
+from rlrun.wiring.envs import success_condition
 
 SEED = int(os.environ.get("TEST_SEED", "0"))
 POLICY_GRADIENT = ["ppo", "a2c", "impala"]

@@ -16,7 +16,7 @@ from rlrun.models.actor_critic import ActorCritic
 from rlrun.policies.neural import StochasticPolicy
 
 
-class Impala(Algorithm):
+class IMPALA(Algorithm):
     model: ActorCritic
 
     def __init__(

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Callable
 from typing import Any, Literal
 
-from rlrun.cli import endings
 from rlrun.cli.arguments import Parser
 from rlrun.config.overrides import parse_overrides
 from rlrun.config.schema import Count, Whole, checked
 from rlrun.config.tree import nearest
+from rlrun.core import endings
 from rlrun.core.errors import Refusal
 
 Checkpoint = Literal["final", "best"]
@@ -22,7 +22,7 @@ def resume(words: list[str]) -> int:
         words,
     )
     parse_overrides(given.options)
-    from rlrun.api.resume import resume
+    from rlrun.runs.resume import resume
 
     result = resume(given.run, given.options)
     return endings.stopped_status(result.signal) if result.signal else endings.FINISHED
@@ -34,7 +34,7 @@ def evaluate(words: list[str]) -> int:
     kinds = {"episodes": Count, "video": bool, "checkpoint": Checkpoint, "seed": Whole}
     options: dict[str, Any] = {"episodes": None, "video": False}
     options |= _options("eval", given.options, kinds)
-    from rlrun.api.evaluate import evaluate
+    from rlrun.runs.evaluate import evaluate
 
     evaluate(given.run, **options)
     return endings.FINISHED
@@ -44,7 +44,7 @@ def export(words: list[str]) -> int:
     description = "Write policy.onnx into the run folder, and log an MLflow model."
     given = _parse_run("export", description, "checkpoint=best", words)
     options = _options("export", given.options, {"checkpoint": Checkpoint})
-    from rlrun.api.export import export
+    from rlrun.runs.export import export
 
     export(given.run, **options)
     return endings.FINISHED
@@ -55,7 +55,7 @@ def report(words: list[str]) -> int:
     parser = Parser(prog="rlrun report", description=description)
     parser.add_argument("experiment", metavar="EXPERIMENT", nargs="?", default="rlrun")
     experiment = parser.parse_args(words).experiment.removeprefix("experiment=")
-    from rlrun.api.report import report
+    from rlrun.reports.report import report
 
     report(experiment)
     return endings.FINISHED

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlrun.cli import endings
 from rlrun.cli.arguments import training_parser
 from rlrun.cli.commands import COMMANDS
 from rlrun.cli.showing import complete, print_config, print_help
@@ -17,6 +16,7 @@ from rlrun.config.hydra_settings import check_hydra_settings
 from rlrun.config.overrides import parse_overrides, typed_path
 from rlrun.config.request import read_request
 from rlrun.config.tree import nearest
+from rlrun.core import endings
 from rlrun.core.errors import Refusal
 
 
@@ -57,7 +57,7 @@ def _train(words: list[str]) -> int:
 
 def _compose_and_run(flags: argparse.Namespace, config_dir: Path | None) -> int:
     if not (flags.cfg or flags.run) and (flags.multirun or _asks_for_sweep(flags, config_dir)):
-        from rlrun.cli.sweep import sweep
+        from rlrun.studies.sweep import sweep
 
         overrides = parse_overrides(flags.overrides, sweep=True)
         return sweep(overrides, config_dir, skip_refused=flags.skip_refused)
@@ -72,7 +72,7 @@ def _compose_and_run(flags: argparse.Namespace, config_dir: Path | None) -> int:
         print_config(config, request, flags.cfg, flags.package)
         return endings.FINISHED
 
-    from rlrun.api.train import run
+    from rlrun.runs.train import run
 
     result = run(config)
     return endings.stopped_status(result.signal) if result.signal else endings.FINISHED

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.api.resume import resume
 from rlrun.core.errors import Refusal
+from rlrun.runs.resume import resume
 from tests.harness import start
 from tests.tracking.stores import copy_empty_store
 

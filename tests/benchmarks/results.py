@@ -15,10 +15,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rlrun.api.report import report
-from rlrun.api.report_figure import draw
 from rlrun.config.compose import compose
 from rlrun.core.errors import Refusal
+from rlrun.reports.figure import draw
+from rlrun.reports.report import report
 
 DOCS = Path(__file__).parents[2] / "docs"
 EVALUATION = ["eval.every=0", "eval.episodes=100"]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rlrun.api import resume, train
+from rlrun.runs import resume, train
 from rlrun.workers import process_backend
 from tests.runs.running import FolderTracker, callback
 from tests.runs.toys import Scripted
@@ -29,7 +29,7 @@ def tracked(workdir):
 def forked_workers(monkeypatch):
     """Workers fork from one process that has imported torch, which saves seconds in each run."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rlrun.api.build", "rlrun.workers.process_backend"])
+    context.set_forkserver_preload(["rlrun.wiring.build", "rlrun.workers.process_backend"])
     loky = SimpleNamespace(Process=lambda env, **rest: context.Process(**rest))
     monkeypatch.setattr(process_backend, "get_context", lambda name: loky)
 

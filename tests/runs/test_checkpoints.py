@@ -15,7 +15,7 @@ import torch
 from safetensors.numpy import load_file
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from rlrun.training import archive
 from rlrun.training.checkpoints import FORMAT, Checkpoints
 from tests.runs import running

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from rlrun.training.checkpoints import Checkpoints
 from tests.runs import running
 from tests.runs.running import TOYS, callback, curve, result_json, saved_steps, steps_of, train

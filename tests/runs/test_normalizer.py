@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from tests.runs import running
 
 

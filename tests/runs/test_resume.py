@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Discrete
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from tests.runs import running, toys
 from tests.runs.running import TOYS, callback, curve, differences, saved, saved_steps, train
 

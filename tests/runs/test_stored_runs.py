@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rlrun
-from rlrun.api.resume import resume
 from rlrun.cli.main import main
+from rlrun.runs.resume import resume
 from rlrun.training.checkpoints import FORMAT
 from tests.runs import running
 

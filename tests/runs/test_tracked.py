@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from tests.runs import running
 from tests.runs.running import TOYS, curve, differences, train
 from tests.tracking import stores

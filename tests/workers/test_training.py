@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 import rlrun
-from rlrun.api.resume import resume
+from rlrun.runs.resume import resume
 from rlrun.workers.host import WorkerError
 from rlrun.workers.orphans import kill_with_descendants
 from tests.workers import observers

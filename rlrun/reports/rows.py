@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from rlrun.api.report_groups import Group
+from rlrun.reports.groups import Group
 
 Floats: TypeAlias = NDArray[np.float64]
 

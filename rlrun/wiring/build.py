@@ -13,11 +13,6 @@ import torch
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.compiled import require_compiler
 from rlrun.algos.update import GradientOnly, UpdateStep
-from rlrun.api.build_algorithm import build_algorithm, build_optimizer, scales_values
-from rlrun.api.build_envs import as_attempts, build_evaluator, training_pool
-from rlrun.api.build_replay import build_replay, is_search
-from rlrun.api.instantiate import instantiate
-from rlrun.api.machine import learning_device
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
 from rlrun.callbacks.run import Records, Run
@@ -36,6 +31,11 @@ from rlrun.training.evaluation import Evaluator
 from rlrun.training.learner import Learner
 from rlrun.training.loop import Loop
 from rlrun.training.value_scaling import ValueScaling
+from rlrun.wiring.algorithm import build_algorithm, build_optimizer, scales_values
+from rlrun.wiring.envs import as_attempts, build_evaluator, training_pool
+from rlrun.wiring.instantiate import instantiate
+from rlrun.wiring.machine import learning_device
+from rlrun.wiring.replay import build_replay, is_search
 from rlrun.workers.inline import InlineWorkers
 
 log = logging.getLogger("rlrun")

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rlrun.api import run_folder
-from rlrun.api.build_algorithm import build_algorithm
-from rlrun.api.build_envs import success_condition
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
 from rlrun.core.seeding import stream
 from rlrun.envs.codec import Codec
 from rlrun.policies.agent import Agent
 from rlrun.policies.policy import Policy
+from rlrun.runs import run_folder
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoints
+from rlrun.wiring.algorithm import build_algorithm
+from rlrun.wiring.envs import success_condition
 
 _KINDS = {"final": "step", "best": "best"}
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.api.build_envs import as_attempts, evaluation_pool
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal, RunError
 from rlrun.envs.make import EnvPool
 from rlrun.training.evaluation import Evaluator
+from rlrun.wiring.envs import as_attempts, evaluation_pool
 
 MAX_FRAMES = 3000
 _SMALLEST_SIDE = 256  # a smaller frame is enlarged by whole pixels, which a player would blur

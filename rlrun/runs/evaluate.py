@@ -7,14 +7,14 @@ from pathlib import Path
 from scipy.special import stdtrit
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from rlrun.api.build_envs import build_evaluator, evaluation_pool
-from rlrun.api.load import Saved, load_saved
-from rlrun.api.machine import torch_settings
-from rlrun.api.video import MAX_FRAMES, record, require_video_extra
 from rlrun.core.errors import Refusal
 from rlrun.core.records import Evaluation
 from rlrun.models.model import Model
+from rlrun.runs.load import Saved, load_saved
+from rlrun.runs.video import MAX_FRAMES, record, require_video_extra
 from rlrun.training import global_rng
+from rlrun.wiring.envs import build_evaluator, evaluation_pool
+from rlrun.wiring.machine import torch_settings
 
 
 def evaluate(

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf
 
-from rlrun.cli.sweep_job import Composer, job_name
 from rlrun.config.hydra_settings import hydra_loader
 from rlrun.config.overrides import is_hydra, parse_overrides
 from rlrun.config.request import Request
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
+from rlrun.studies.job import Composer, job_name
 
 MAX_JOBS = 5_000
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlrun.api.report import report, report_sweep
-from rlrun.api.report_figure import align, draw
-from rlrun.api.report_groups import group_runs
-from rlrun.api.report_rows import summarize
 from rlrun.core.errors import Refusal
+from rlrun.reports.figure import align, draw
+from rlrun.reports.groups import group_runs
+from rlrun.reports.report import report, report_sweep
+from rlrun.reports.rows import summarize
 from rlrun.tracking.queries import RunRecord
 from rlrun.tracking.sweep import start_sweep
 from rlrun.tracking.tracker import Tracker

@@ -12,20 +12,20 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rlrun
-from rlrun.api import export
-from rlrun.api.build_algorithm import build_algorithm
-from rlrun.api.load import Saved
 from rlrun.config.compose import compose
 from rlrun.envs.codec import Codec
 from rlrun.envs.spaces import leaf_value, leaves
 from rlrun.envs.state import GlobalState
 from rlrun.policies.softmax import SoftmaxPolicy
+from rlrun.runs import export
+from rlrun.runs.load import Saved
+from rlrun.wiring.algorithm import build_algorithm
 from tests.tracking import stores
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
 
-HERE = "tests.api.test_export"
+HERE = "tests.policies.test_export"
 VECTOR = Box(-3, 3, (4,))
 PARTS = Dict(
     cell=Discrete(5, start=-2),

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import torch
 
-from rlrun.api import run_folder
-from rlrun.api.build import Built
-from rlrun.api.machine import fitting_threads
-from rlrun.api.run_folder import Result
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal, RunError
+from rlrun.runs import run_folder
+from rlrun.runs.run_folder import Result
 from rlrun.tracking.tracker import Tracker
 from rlrun.training import archive
 from rlrun.training.checkpoints import MANIFEST, Checkpoint, Checkpoints
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.terminal import Terminal
 from rlrun.training.trainer import Trainer
+from rlrun.wiring.build import Built
+from rlrun.wiring.machine import fitting_threads
 
 log = logging.getLogger("rlrun")
 _LARGEST_UPLOAD = 50e6  # bytes of training state; a larger one, mostly replay, stays in the folder

@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from rlrun.api import run_folder
-from rlrun.api.build import build
-from rlrun.api.machine import torch_settings
-from rlrun.api.run_folder import Result
-from rlrun.api.session import summary, train_to_the_end
 from rlrun.core.errors import Refusal
 from rlrun.envs.codec import Codec
+from rlrun.runs import run_folder
+from rlrun.runs.run_folder import Result
+from rlrun.runs.session import summary, train_to_the_end
 from rlrun.tracking.tracker import Tracker
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoint, Checkpoints
 from rlrun.training.interrupts import Interrupts
+from rlrun.wiring.build import build
+from rlrun.wiring.machine import torch_settings
 
 
 def resume(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Result:

@@ -8,14 +8,14 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.optimizer import Optimizer
-from rlrun.api.instantiate import factory, instantiate, target_of
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
 from rlrun.core.schedule import Schedule
 from rlrun.core.seeding import stream
 from rlrun.core.spec import EnvSpec
 from rlrun.models.actor_critic import ActorCritic
-from rlrun.models.options import ModelOptions
+from rlrun.wiring.instantiate import factory, instantiate, target_of
+from rlrun.wiring.model import model_options
 
 # The `algo` keys that other parts of a run serve. An algorithm gets those that it asks for.
 _SERVED_ELSEWHERE = {
@@ -36,10 +36,9 @@ def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> A
     values = config.values
     _check_actions(config, spec)
     node = _with_schedules(values)
-    model = {**values["model"], "trunk": factory(values["model"]["trunk"], "model.trunk")}
     setup = Setup(
         spec=spec,
-        model=ModelOptions(**model, central=values["critic"]["central"]),
+        model=model_options(values),
         lr=node["lr"],
         rng=stream(values["seed"], "learning"),
         device=device,

@@ -7,17 +7,17 @@ from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from rlrun.api import run_folder
-from rlrun.api.build import build
-from rlrun.api.machine import torch_settings
-from rlrun.api.run_folder import Result
-from rlrun.api.session import train_to_the_end
 from rlrun.config.compose import compose
 from rlrun.config.run_config import RunConfig
 from rlrun.config.run_folder import claim_run_folder
+from rlrun.runs import run_folder
+from rlrun.runs.run_folder import Result
+from rlrun.runs.session import train_to_the_end
 from rlrun.tracking.tracker import Tracker
 from rlrun.training import global_rng
 from rlrun.training.interrupts import Interrupts
+from rlrun.wiring.build import build
+from rlrun.wiring.machine import torch_settings
 
 _PACKAGES = ("rlrun", "torch", "numpy", "gymnasium", "pettingzoo", "mlflow", "hydra-core")
 

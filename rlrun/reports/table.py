@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rlrun.api.report_rows import Row
+from rlrun.reports.rows import Row
 
 _HEADINGS = ("seeds", "failed", "unfinished", "IQM", "95% interval", "median")
 _FEW_SEEDS = 5

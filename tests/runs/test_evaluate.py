@@ -10,14 +10,14 @@ from gymnasium.spaces import Discrete
 from scipy import stats
 
 import rlrun
-from rlrun.api import video
-from rlrun.api.evaluate import evaluate, summary
 from rlrun.core.records import Evaluation
+from rlrun.runs import video
+from rlrun.runs.evaluate import evaluate, summary
 from tests.tracking import stores
 
 imageio = pytest.importorskip("imageio.v2")
 
-HERE = "tests.api.test_evaluate"
+HERE = "tests.runs.test_evaluate"
 
 
 class Blind(gymnasium.Env):

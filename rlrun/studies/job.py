@@ -18,11 +18,11 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from rlrun.cli import endings
 from rlrun.config.compose import compose_request
 from rlrun.config.overrides import parse_overrides
 from rlrun.config.request import read_request
 from rlrun.config.run_config import RunConfig
+from rlrun.core import endings
 from rlrun.core.errors import RunError
 
 
@@ -129,7 +129,7 @@ class Job:
         config = dataclasses.replace(self.composer.compose(words), run_dir=run_dir)
         is_here = os.getpid() == self.sweep_pid
         with contextlib.nullcontext() if is_here else self._in_another_process():
-            from rlrun.api.train import run
+            from rlrun.runs.train import run
 
             result = run(
                 config,

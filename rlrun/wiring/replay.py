@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from rlrun.api.instantiate import instantiate, target_of
 from rlrun.core.errors import Refusal
 from rlrun.core.seeding import stream
 from rlrun.envs.codec import Codec
 from rlrun.experience.collector import Collector
 from rlrun.experience.search import Search, SearchReplay
 from rlrun.experience.strategies import OnPolicy, ReplaySetup
+from rlrun.wiring.instantiate import instantiate, target_of
 
 _BUFFER_KEYS = ("capacity", "n_step", "sequence", "burn_in", "priority")
 _UNTIL_SUCCESS_KEYS = ("info_key", "condition", "max_attempts", "keep")  # passed on if asked for

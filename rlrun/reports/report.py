@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlrun.api.report_figure import draw
-from rlrun.api.report_groups import group_runs
-from rlrun.api.report_rows import Row, SeedResult, summarize
-from rlrun.api.report_table import print_table, write_csv, write_markdown
 from rlrun.core.errors import Refusal
+from rlrun.reports.figure import draw
+from rlrun.reports.groups import group_runs
+from rlrun.reports.rows import Row, SeedResult, summarize
+from rlrun.reports.table import print_table, write_csv, write_markdown
 from rlrun.tracking.names import mlflow_key
 from rlrun.tracking.queries import child_runs, experiment_runs
 from rlrun.tracking.sweep import log_sweep_files

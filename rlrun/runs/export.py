@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlrun.api.build_envs import success_condition
-from rlrun.api.load import Saved, load_saved
 from rlrun.core.errors import Refusal
 from rlrun.policies.features import BUILT_IN
 from rlrun.policies.onnx.graph import PolicyGraph
+from rlrun.runs.load import Saved, load_saved
 from rlrun.tracking.link import read_link
+from rlrun.wiring.envs import success_condition
 
 if TYPE_CHECKING:
     from onnx import ModelProto, ValueInfoProto

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from rlrun.api.report_rows import Floats, Row, bootstrap_interval, interquartile_mean
+from rlrun.reports.rows import Floats, Row, bootstrap_interval, interquartile_mean
 
 _MOST_POINTS = 200
 _DASHES = ("-", "--", ":", "-.")  # once the ten colours are used up

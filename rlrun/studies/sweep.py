@@ -17,9 +17,6 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.cli import endings
-from rlrun.cli.sweep_job import Board, Composer, Job, JobLoader
-from rlrun.cli.sweep_plan import check_jobs, corners, grid, sweep_words
 from rlrun.config.catalog import current_hydra_rules
 from rlrun.config.hydra_settings import compose_hydra_node
 from rlrun.config.interpolation import escaped
@@ -27,7 +24,10 @@ from rlrun.config.overrides import typed_path
 from rlrun.config.request import Request, read_request
 from rlrun.config.run_config import RunConfig
 from rlrun.config.run_folder import claim_named_folder, claim_new_folder
+from rlrun.core import endings
 from rlrun.core.errors import Refusal
+from rlrun.studies.job import Board, Composer, Job, JobLoader
+from rlrun.studies.plan import check_jobs, corners, grid, sweep_words
 
 
 def sweep(typed: Sequence[Override], config_dir: Path | None, *, skip_refused: bool) -> int:
@@ -117,7 +117,7 @@ def _jobs_at_once(config: DictConfig, jobs: int, is_search: bool) -> int:
 
 def _run_parent(launch: Callable[[], bool], config: DictConfig, job: Job, folder: Path) -> int:
     """Runs the jobs, and whatever happens gives the parent run its status and its report."""
-    from rlrun.api.report import report_sweep
+    from rlrun.reports.report import report_sweep
     from rlrun.tracking.sweep import end_sweep
 
     succeeded = False

@@ -1,1 +1,0 @@
-"""Builds a run's objects from its config: train, load, resume, export, report."""

@@ -1,0 +1,1 @@
+"""Keeps earlier releases' names and stored files working. It holds only aliases and migrations."""

@@ -1,0 +1,1 @@
+"""The life of one run: train, resume, load, evaluate and export."""
