@@ -1,14 +1,20 @@
 """What an env looks like once its spaces are arrays. Agents that differ are padded to one shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 
 @dataclass(frozen=True)
 class ImageSpec:
-    shape: tuple[int, int, int]  # in the env's own order; a 2-D image gains a last axis
+    """Pixels are kept as they came. `(pixel - low) / (high - low)` brings them to [0, 1]."""
+
+    # In the env's own order. A 2-D image gains a last axis; a stack of colour frames becomes
+    # [frames * colours, rows, columns].
+    shape: tuple[int, int, int]
     channels_last: bool
-    high: float  # the largest pixel value: 255 for bytes, 1 for booleans
+    high: float  # 255 for bytes; 1 for booleans, and for an image with no bounds
+    low: float = 0.0
 
     @property
     def size(self) -> int:
@@ -19,8 +25,8 @@ class ImageSpec:
 class ObsSpec:
     """With no image, `Obs.local` is the vector.
 
-    With images, `Obs.local` holds their bytes (one image in its shape, several flattened and
-    joined), and `Obs.vector` holds whatever else the observation has.
+    With images, `Obs.local` holds their pixels (one image in its shape, several flattened and
+    joined; bytes if all are bytes, else float32), and `Obs.vector` holds all the rest.
     """
 
     vector_size: int
@@ -31,6 +37,21 @@ class ObsSpec:
         if len(self.images) == 1:
             return self.images[0].shape
         return (sum(image.size for image in self.images) or self.vector_size,)
+
+    @property
+    def size(self) -> int:
+        return sum(image.size for image in self.images) + self.vector_size
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where one leaf of a space lies in the arrays."""
+
+    path: tuple[Any, ...]  # the Dict keys and Tuple indices that lead to it
+    space: Any  # a Box, Discrete, MultiDiscrete or MultiBinary
+    image: int | None  # its place in `ObsSpec.images`; None if it is in the vector
+    start: int = 0  # in the vector, where categorical values are one-hot
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,3 +90,17 @@ class EnvSpec:
     agents: tuple[str, ...] = ("agent",)
     state_size: int = 0  # 0 unless the critic is central
     masked: bool = False  # whether `Obs.mask` is there
+    # `Obs.state` is one row of `state_size`: each image's pixels, then the vector, as `state` lays
+    # them out. With `state_per_agent` it is N such pieces, in the order of `agents`.
+    state: ObsSpec | None = field(default=None, compare=False)
+    state_per_agent: bool = False
+    state_at_reset: bool = True  # if False, the state of an episode's first row is unknown: zeros
+    # Gymnasium spaces: what each agent sees, with no mask, text or state; and one piece of state.
+    observation_spaces: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    state_space: Any = field(default=None, compare=False, repr=False)
+    observation_parts: tuple[tuple[Part, ...], ...] = field(default=(), compare=False, repr=False)
+    state_parts: tuple[Part, ...] = field(default=(), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.state is None and self.state_size:
+            object.__setattr__(self, "state", ObsSpec(self.state_size))

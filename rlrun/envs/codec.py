@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Space
 
 from rlrun.core.batch import Array, Obs
 from rlrun.core.errors import RunError
@@ -46,6 +46,9 @@ class Codec:
         if state is not None and state.source == "joined":
             width = prod(obs.local_shape) + (obs.vector_size if obs.images else 0)
             state.shape = (len(self.agents) * width,)
+        shown = state and (
+            state.layout or ObservationLayout(Box(-np.inf, np.inf, state.shape), find_images=False)
+        )
         padded = not all(layout.full_mask.all() for layout in self.action_layouts)
         self.spec = EnvSpec(
             obs,
@@ -53,6 +56,10 @@ class Codec:
             tuple(map(str, self.agents)),
             0 if state is None else state.size,
             bool(action.choices) and (masked or padded),
+            observation_spaces=tuple(observation_spaces),
+            observation_parts=tuple(layout.parts for layout in self.observation_layouts),
+            state_space=shown.space if shown else None,
+            state_parts=shown.parts if shown else (),
         )
         self._positions = {agent: position for position, agent in enumerate(self.agents)}
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, f
 
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
-from rlrun.core.spec import ImageSpec, ObsSpec
+from rlrun.core.spec import ImageSpec, ObsSpec, Part
 from rlrun.envs.spaces import Leaf, Mismatch, Path, all_finite, label, leaf_value, leaves, numbers
 
 SMALLEST_2D_PICTURE = 16  # fewer rows or columns than this is more likely a table, or stacked RAM
@@ -34,6 +34,15 @@ class ObservationLayout:
         self.dtype: Any = np.uint8 if in_bytes else np.float32
         self._plain_shape = space.shape if isinstance(space, Box) and not in_bytes else None
         self._plain_start = int(space.start) if isinstance(space, Discrete) else None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        parts, pictures, start = [], 0, 0
+        for (path, leaf), image in zip(self.leaves, self.images, strict=True):
+            size = 0 if image else flatdim(leaf)
+            parts.append(Part(path, leaf, pictures if image else None, start, size))
+            pictures, start = pictures + bool(image), start + size
+        return tuple(parts)
 
     def encode(self, obs: Any) -> tuple[Array, Array]:
         """`Obs.local` and `Obs.vector` for one observation, with no leading axis."""
