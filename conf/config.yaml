@@ -20,6 +20,8 @@ total_steps: 100_000  # calls of env.step, summed over envs; the unit of every i
 num_envs: 8  # over all workers
 experiment: rlrun  # the MLflow experiment
 
+data: null  # a local Minari dataset to learn from, or to fill the buffer with first
+init_from: null  # a run whose weights and normalisers this one starts from
 hydra:
   job:
     name: rlrun  # in the launchers' logs

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlrun.config.catalog import GROUPS, Choices, Layer
 from rlrun.config.compatibility import check_compatibility
+from rlrun.config.declarations import declarations
 from rlrun.config.hydra_settings import check_hydra_settings
 from rlrun.config.interpolation import escaped, resolved
 from rlrun.config.merging import Merge
@@ -136,17 +137,20 @@ def _check_values(values: Tree, merge: Merge) -> None:
     for name in values["callbacks"]:
         key = ("callbacks", name, "_target_")
         checked(dotted(key), lookup(values, key, None), merge.where(key), kind=Code)
-    for name in SCHEMA:
+    kinds = SCHEMA | {name: one.kind for name, one in declarations(values).items()}
+    for name, kind in kinds.items():
         key = tuple(name.split("."))
         value = lookup(values, key)
-        if value is ABSENT or (SCHEMA[name] is None and isinstance(value, dict)):
+        if value is ABSENT or (kind is None and isinstance(value, dict)):
+            continue
+        if value is None and name.startswith(("model.actor.", "model.critic.")):
             continue
         is_own = key[:1] in merge.own or key[:2] in merge.own
         if not is_own or key in merge.built_in or name in REQUIRED:
-            value = checked(name, value, merge.where(key))
+            value = checked(name, value, merge.where(key), kind=kind)
         elif isinstance(value, float):  # the user's class may mean something else by this name
             with contextlib.suppress(Refusal):
-                value = checked(name, value)
+                value = checked(name, value, kind=kind)
         if name in ARRAY_KEYS and isinstance(value, str):
             value = str(typed_path(value).absolute())  # the run may go on from elsewhere
         if name in OPEN_KEYS:

@@ -11,6 +11,7 @@ from rlrun.config.schema import OPEN_KEYS, SCHEMA, in_schema
 from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, is_index, leaves, lookup, nearest
 from rlrun.config.unknown_keys import UnknownKeys
 from rlrun.core.errors import Refusal
+from rlrun.released.config import FORMER_BEHAVIOUR
 
 # These make an option what it is, so they never outlive it.
 IDENTITY = {
@@ -77,7 +78,7 @@ class Merge:
             if not self._accepts(key, value):
                 raise unknown.refusal(key)
         for key, value in settings:  # a class brings its own arguments, not its predecessor's
-            is_class = dotted(key) in ("model.trunk._target_", "algo.policy._target_")
+            is_class = key[-1] == "_target_" and dotted(key[:2]) in OPEN_KEYS and key[0] != "env"
             if is_class and lookup(self.values, key) != value:
                 assign(self.values, key[:-1], None)
         for word in edits:
@@ -145,7 +146,12 @@ class Merge:
     def _check_own_options(self) -> None:
         """The user's option files may bring any key that rlrun knows, but no typo."""
         for key, layer in self.sources.items():
-            is_known = in_schema(key) or key[-1] == "_target_" or self._is_open(key)
+            is_known = (
+                key in self.built_in
+                or in_schema(key)
+                or key[-1] == "_target_"
+                or self._is_open(key)
+            )
             if layer.path and not layer.built_in and not is_known:
                 guess = nearest(dotted(key), SCHEMA, cutoff=0)
                 raise Refusal(
@@ -158,10 +164,16 @@ class Merge:
         if "callbacks" not in replaced:
             order: Tree = {name: {} for name in layer.values.get("callbacks", {})}
             self.values["callbacks"] = order | self.values["callbacks"]
+        for name, value in FORMER_BEHAVIOUR.items():
+            key = tuple(name.split("."))
+            if key[0] not in replaced and lookup(self.offered, key) is not ABSENT:
+                assign(self.values, key, value)  # unless the recipe goes on to set it
         for name in OPEN_KEYS:
             group, inner = name.split(".")
             if group not in replaced and lookup(layer.values, (group, inner)) is not ABSENT:
-                self.values.setdefault(group, {})[inner] = None
+                self.values.setdefault(group, {})[inner] = (
+                    {} if inner in ("env", "actor", "critic") else None
+                )
         for group, option in self.chosen.items():  # the file of the user's option may be gone
             if group not in {"env", *replaced} and not self.catalog.find(f"{group}/{option}"):
                 for key, value in leaves({group: layer.values.get(group, {})}):
@@ -183,7 +195,10 @@ class Merge:
         offered = lookup(self.offered, key)
         if isinstance(offered, dict) and dotted(key) not in OPEN_KEYS:
             return value == {} or (value is None and key[0] == "callbacks")
-        return offered is not ABSENT or self._is_open(key)
+        is_argument = any(  # a value may give way to a node, which its declaration then checks
+            lookup(self.offered, key[:length]) in (None, {}) for length in range(2, len(key))
+        )
+        return offered is not ABSENT or self._is_open(key) or (is_argument and not in_schema(key))
 
     def _is_typo(self, key: Key, layer: Layer) -> bool:
         """Only a class of the user's, now replaced, explains a key that rlrun does not know."""

@@ -30,21 +30,23 @@ def is_hydra(override: Override) -> bool:
     return re.match(r"hydra[./]", override.key_or_group) is not None
 
 
-def parse_overrides(lines: Sequence[str], *, sweep: bool = False) -> list[Override]:
+def parse_overrides(
+    lines: Sequence[str], *, sweep: bool = False, texts: frozenset[str] = frozenset(TEXT_KEYS)
+) -> list[Override]:
     if isinstance(lines, str):
         raise Refusal(f"Overrides are a list of strings. Write {lines.split()!r}.")
-    return [_parse(str(line), sweep) for line in lines]
+    return [_parse(str(line), sweep, texts) for line in lines]
 
 
 @functools.lru_cache(maxsize=1024)  # the parser is slow, and a sweep's jobs share most words
-def _parse(line: str, sweep: bool) -> Override:
+def _parse(line: str, sweep: bool, texts: frozenset[str]) -> Override:
     key, equals, value = line.partition("=")
     _check_limits(key, value)
     if not equals and not key.startswith("~"):
         raise Refusal(f"'{line}' is not KEY=VALUE. Write no spaces around =; see rlrun --help.")
     name = key.lstrip("+~")
-    is_text = name in TEXT_KEYS or name == "recipe"
-    bare = not value.startswith(("'", '"', "[", "{") if name not in TEXT_KEYS else ("'", '"'))
+    is_text = name in texts or name == "recipe"
+    bare = not value.startswith(("'", '"', "[", "{") if name not in texts else ("'", '"'))
     is_call = re.match(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\(", value)
     override = _try(line)
     if bare and equals and not is_call and value != "null" and (override is None or is_text):

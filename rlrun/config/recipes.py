@@ -10,6 +10,7 @@ from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS
 from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
 from rlrun.core.errors import Refusal
+from rlrun.released.config import with_current_targets
 
 RECIPE_FORMAT = 1
 MAX_FILES = 32
@@ -49,7 +50,7 @@ def recipe_layers(
     file: YamlFile, path: Path | None, catalog: Catalog, opened: list[Path]
 ) -> list[Layer]:
     layer = Layer(path, {}, file.lines)
-    entries = dict(file.values)
+    entries = with_current_targets(file.values)
     written_as = entries.pop("recipe_format", None)
     if written_as not in (None, RECIPE_FORMAT):
         raise Refusal(

@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Sequence
 
+from rlrun.config.catalog import Catalog
 from rlrun.config.compose import compose_request
+from rlrun.config.declarations import declarations
 from rlrun.config.merging import typed_values
 from rlrun.config.overrides import parse_overrides
 from rlrun.config.recipes import recipe_layers
@@ -31,15 +33,27 @@ def resumed(config: RunConfig, overrides: Sequence[str]) -> RunConfig:
     same = {f"{group}={option}" for group, option in config.choices.items()}  # its file may be gone
     request = read_request(parse_overrides([word for word in overrides if word not in same]))
     _refuse_other_choices(request, config)
-    stored = parse_yaml(config.recipe_yaml().encode(), "The run's config")
-    request.recipes = recipe_layers(copy.deepcopy(stored), None, request.catalog, [])
-    changed = compose_request(request, command_line=True)
+    changed = _recomposed(config, request)
     for word in request.edits:
         for key, _ in typed_values(word):
-            if not _may_change(key) and lookup(changed.values, key) != lookup(config.values, key):
+            if not _may_change(key, changed) and lookup(changed.values, key) != lookup(
+                config.values, key
+            ):
                 raise _refusal(dotted(key))
     choices = config.choices | {"workers": changed.choices["workers"]}
     return RunConfig(changed.values, choices)
+
+
+def overridden(config: RunConfig, words: Sequence[str]) -> RunConfig:
+    """A stored config with some values changed, and checked as a new run's are."""
+    request = Request(Catalog(), edits=parse_overrides(words))
+    return RunConfig(_recomposed(config, request).values, dict(config.choices))
+
+
+def _recomposed(config: RunConfig, request: Request) -> RunConfig:
+    stored = parse_yaml(config.recipe_yaml().encode(), "The run's config")
+    request.recipes = recipe_layers(copy.deepcopy(stored), None, request.catalog, [])
+    return compose_request(request, command_line=True)
 
 
 def _refuse_other_choices(request: Request, config: RunConfig) -> None:
@@ -58,7 +72,10 @@ def _refuse_other_choices(request: Request, config: RunConfig) -> None:
             raise _refusal(group)
 
 
-def _may_change(key: Key) -> bool:
+def _may_change(key: Key, config: RunConfig) -> bool:
+    name = dotted(key).removesuffix("_end").removesuffix("_fraction").removesuffix("_schedule")
+    if (declaration := declarations(config.values).get(name)) and declaration.resumable:
+        return True
     return key[0] in SECTIONS or (key[0] == "algo" and dotted(key[1:]) in ALGO_KEYS)
 
 

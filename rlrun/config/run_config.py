@@ -11,6 +11,7 @@ import yaml
 from rlrun.config.catalog import CONF, GROUPS
 from rlrun.config.interpolation import escaped
 from rlrun.config.recipes import RECIPE_FORMAT
+from rlrun.config.stored import completed
 from rlrun.config.yaml_file import EXPONENT, TAG
 
 PAIRS = "__pairs__"  # stands for a dict whose keys JSON would turn into text
@@ -67,7 +68,7 @@ class RunConfig:
     @classmethod
     def from_json(cls, text: str) -> "RunConfig":
         stored = json.loads(text, object_hook=lambda node: dict(node.get(PAIRS, node)))
-        return cls(stored["values"], stored["choices"])
+        return cls(completed(stored["values"], stored["choices"]), stored["choices"])
 
     def resumed(self, overrides: Sequence[str]) -> "RunConfig":
         """This config with the overrides of `rlrun resume`, each of them applied or refused."""

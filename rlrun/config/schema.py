@@ -71,7 +71,9 @@ SCHEMA: dict[str, Any] = {
     "experiment": Annotated[Text, _matching(r"(?s).{1,256}", "at most 256 characters")],
     "device": Annotated[str, _matching(r"cpu|cuda(:\d+)?", "cpu, cuda or cuda:N")],
     "threads": Count | None,
-    "compile": bool,
+    "compile": Literal["auto"] | bool,
+    "data": Text | None,
+    "init_from": Text | None,
     "eval.every": Whole | None,
     "eval.episodes": Count,
     "eval.max_steps": Count,
@@ -95,20 +97,20 @@ SCHEMA: dict[str, Any] = {
     "model.share_agents": bool,
     "model.trunk": Object | None,
     "model.images": Literal["flatten", "convolve", "require"],
-    "model.cell": Literal["lstm", "gru"] | None,
+    "model.cell": Literal["lstm", "gru", "transformer"] | Object | None,
     "model.memory": Count,
     "critic.central": bool,
     "algo._target_": Code,
     "algo.needs.actions": list[Actions],
     "algo.needs.bounded": bool,
-    "algo.needs.data": Literal["fresh", "replayed"],
+    "algo.needs.data": Literal["fresh", "replayed", "recorded"],
     "algo.needs.networks": list[Literal["actor", "critic", "q"]],
     "algo.needs.workers": Literal["synchronous", "rollouts", "gradients"],
     "algo.gamma": Fraction,
     "algo.lr": Weight,
     "algo.lr_end": Weight | None,
     "algo.critic_lr": Weight | None,
-    "algo.optimizer": Literal["adam", "rmsprop"],
+    "algo.optimizer": Literal["adam", "adamw", "rmsprop"] | Object,
     "algo.optimizer_eps": Positive,
     "algo.max_grad_norm": Positive | None,
     "algo.grad_clip": Literal["network", "global"],
@@ -188,10 +190,14 @@ SCHEMA: dict[str, Any] = {
     "callbacks.curiosity.lr": Weight,
 }
 # Whatever is written at these keys is text, even 2024, 1e3 or yes.
-TEXT_KEYS = {"experiment", "env.state.key", "replay.info_key", "hydra.run.dir", "hydra.sweep.dir"}
+TEXT_KEYS = {"experiment", "data", "init_from"}
+TEXT_KEYS |= {"env.state.key", "replay.info_key", "hydra.run.dir", "hydra.sweep.dir"}
 ARRAY_KEYS = {key for key, kind in SCHEMA.items() if kind is Array}
 # Any key is allowed below these.
-OPEN_KEYS = ("env.kwargs", "env.requires", "model.trunk", "algo.policy")
+OPEN_KEYS = (
+    *("env.kwargs", "env.requires", "model.trunk", "algo.policy", "algo.optimizer", "eval.env"),
+    *("model.encoder", "model.cell", "model.head", "model.actor", "model.critic"),
+)
 
 
 def in_schema(key: Key) -> bool:
@@ -199,17 +205,17 @@ def in_schema(key: Key) -> bool:
 
 
 @functools.cache
-def _adapter(key: str) -> TypeAdapter[Any]:
-    return TypeAdapter(SCHEMA[key])  # built on first use, which keeps start-up short
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)  # built on first use, which keeps start-up short
 
 
 def checked(key: str, value: Any, where: str = "", *, kind: Any = None) -> Any:
     """`value` as the type of `key`, or as `kind`. `where` says which file and line it came from."""
     shown = "null" if value is None else reprlib.repr(value)
-    if value in ("None", "none") and key not in TEXT_KEYS:
+    if value in ("None", "none") and key not in TEXT_KEYS and repr(value) not in repr(kind):
         raise Refusal(f"{where}{key}={value} is read as text. For no value, write {key}=null.")
     try:
-        return (TypeAdapter(kind) if kind else _adapter(key)).validate_python(value)
+        return _adapter(kind or SCHEMA[key]).validate_python(value)
     except ValidationError as error:
         problem = re.sub(r"^(Value error,|Input) ", "", error.errors()[0]["msg"])
         subject = "each item" if error.errors()[0]["loc"] and isinstance(value, list) else "it"

@@ -6,6 +6,8 @@ A key is a class annotation, or a keyword-only constructor argument, of an `Anno
         epochs: Annotated[Count, RESUMABLE]
         clip: Annotated[Schedule, Scheduled(Positive), RESUMABLE]
         double: Flag
+
+A section, such as `env.state`, is annotated with a class `...Keys` that declares its own.
 """
 
 import inspect
@@ -88,12 +90,21 @@ def declared(part: type) -> dict[str, Declaration]:
     """The keys of a class and its parents."""
     found = {}
     for name, hint in _hints(part):
-        if any(get_origin(one) is Annotated for one in (hint, *get_args(hint))):
+        if inner := _section(hint):
+            found |= {f"{name}.{key}": one for key, one in inner.items()}
+        elif any(get_origin(one) is Annotated for one in (hint, *get_args(hint))):
             marks = getattr(hint, "__metadata__", ())
             schedule = next((mark for mark in marks if isinstance(mark, Scheduled)), None)
             kind = schedule.kind if schedule else hint
             found[name] = Declaration(kind, RESUMABLE in marks, schedule is not None)
     return found
+
+
+def _section(hint: Any) -> dict[str, Declaration]:
+    """The keys of `StateKeys`, of `StateKeys | None`, or of either under `Annotated`."""
+    if inspect.isclass(hint):
+        return declared(hint) if hint.__name__.endswith("Keys") else {}
+    return next(filter(None, map(_section, get_args(hint))), {})
 
 
 def _hints(part: type) -> Iterator[tuple[str, Any]]:

@@ -300,7 +300,7 @@ def test_plain_hydra_composes_the_same_values():
 
 def test_a_refused_command_imports_no_torch_and_leaves_nothing(workdir):
     code = (
-        "import sys; from rlrun.cli.main import main; status = main(['algo=dqn', 'replay=none']);"
+        "import sys; from rlrun.cli.main import main; status = main(['algo=dqn', 'algo.lrr=1']);"
         "print(status, {'torch', 'mlflow'} & sys.modules.keys())"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
