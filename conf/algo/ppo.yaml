@@ -10,8 +10,11 @@ algo:
   batch_size: 256  # rows per gradient step
   gae_lambda: 0.95  # 0 is one-step TD, 1 is Monte Carlo
   clip: 0.2  # how far the probability ratio may leave 1
-  clip_end: null  # it moves linearly to this by the end; null holds it
+  clip_end: null  # it moves to this; null holds it
+  clip_fraction: 1.0  # the share of total_steps that the move takes
+  clip_schedule: linear  # cosine, exponential, [[progress, value], ...] or module:function
   value_clip: null  # how far a value may move in one round; null is any distance
+  recompute_advantages: false  # estimate values and advantages again before each epoch
   kl_coef: 0.0  # weight of the KL penalty
   target_kl: null  # ends a round's epochs once the KL passes this; null never does
   normalize_advantages: true  # standardise the advantages of each gradient step

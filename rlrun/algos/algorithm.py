@@ -1,15 +1,22 @@
 """What an algorithm is: a model, a policy, and a way to turn a batch into gradient steps."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cache
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.core.batch import Batch
+from rlrun.algos.keys import LearnerKeys
+from rlrun.algos.loss import Loss as Loss
+from rlrun.core.averages import RowMean
+from rlrun.core.batch import Array, Batch
+from rlrun.core.errors import Refusal
+from rlrun.core.keys import RESUMABLE, Fraction, Scheduled, Weight, declared
 from rlrun.core.records import State, Update
 from rlrun.core.schedule import Schedule
 from rlrun.core.spec import EnvSpec
@@ -19,6 +26,8 @@ from rlrun.policies.policy import Policy
 
 # The scheduled values: floats, or tensors when compiled, so that moving them recompiles nothing.
 Now = Mapping[str, Any]
+_DEFAULTS = (int, float, str, list, tuple, dict, type(None))
+_PARTS = {"model", "policy", "target"}
 
 
 @dataclass(frozen=True)
@@ -30,13 +39,7 @@ class Setup:
     lr: Schedule
     rng: np.random.Generator
     device: torch.device
-
-
-@dataclass
-class Loss:
-    terms: dict[str, Tensor]  # weighted scalars, which the update step adds up
-    update: Update
-    metrics: dict[str, Tensor] = field(default_factory=dict)
+    keys: Mapping[str, Any] = field(default_factory=dict)  # those of `algo`
 
 
 LossFunction = Callable[[Batch, Now], Loss]
@@ -48,17 +51,48 @@ class GradientStep(Protocol):
     def __call__(self, loss: LossFunction, batch: Batch) -> Update: ...
 
 
-class Algorithm(ABC):
+class Algorithm(LearnerKeys, ABC):
+    """Each key that a subclass annotates becomes an attribute: the argument, or else the config's.
+
+    A scheduled key's attribute is its present value, which `now` holds too. Assigning a number or
+    a Schedule to it replaces its schedule.
+    """
+
+    gamma: Annotated[Fraction, RESUMABLE]
+    lr: Annotated[float, Scheduled(Weight), RESUMABLE]
+
     model: Model
     policy: Policy
     target: Model | None = None
 
-    def __init__(self, setup: Setup, **schedules: Schedule) -> None:
+    def __init__(self, setup: Setup, **keys: Any) -> None:
         self.rng, self.device = setup.rng, setup.device
-        self.schedules = schedules
+        self.schedules: dict[str, Schedule] = {}
         self.now: dict[str, float] = {}
+        self.steps = 0  # env steps before this round
         self.updates = 0  # calls of `learn` so far
+        own = attribute_keys(type(self))
+        found = {"lr": setup.lr, **setup.keys, **vars(self)}
+        for name, value in ({name: x for name, x in found.items() if name in own} | keys).items():
+            if name in own:
+                setattr(self, name, value)
+            elif isinstance(value, Schedule):
+                self.schedules[name] = value
+            else:
+                raise Refusal(
+                    f"{type(self).__name__} has no key algo.{name}. To add one, give the class "
+                    f"an attribute of that name, or its __init__ an argument."
+                )
         self.advance(0)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "steps" in vars(self) and name in attribute_keys(type(self)):
+            if name in _scheduled_keys(type(self)) or name in self.schedules:
+                value = value if isinstance(value, Schedule) else Schedule(value)
+            if isinstance(value, Schedule):
+                self.schedules[name] = value
+                value = self.now[name] = value(self.steps)
+        super().__setattr__(name, value)
 
     @abstractmethod
     def learn(self, batch: Batch, step: GradientStep) -> Update:
@@ -69,6 +103,18 @@ class Algorithm(ABC):
         self.steps = steps
         for name, schedule in self.schedules.items():
             self.now[name] = schedule(steps)
+            if name in attribute_keys(type(self)):
+                vars(self)[name] = self.now[name]
+
+    def critic_rows(self, batch: Batch) -> Array:
+        """The valid rows, but for those on which a central critic was given no state."""
+        has_state = self.model.spec.state_at_reset or not self.model.options.central
+        return batch.valid if has_state else batch.valid & ~batch.first
+
+    def critic_mean(self, batch: Batch, mean: RowMean) -> RowMean:
+        """`mean`, over the `critic_rows` alone."""
+        rows = self.critic_rows(batch)
+        return mean if rows is batch.valid else RowMean(batch.replace(valid=rows))
 
     def tables(self) -> dict[str, dict[str, Sequence[Any]]]:
         """Tables to log when the run ends, by name."""
@@ -88,3 +134,18 @@ class Algorithm(ABC):
         self.updates = state["updates"]
         if self.target is not None:
             self.target.load_state_dict({k: torch.tensor(x) for k, x in state["target"].items()})
+
+
+@cache
+def attribute_keys(algorithm: type) -> frozenset[str]:
+    """The keys that a class annotates or gives a default, as against its constructor's."""
+    names: set[str] = set()
+    for owner in set(algorithm.__mro__) - {LearnerKeys}:
+        names |= inspect.get_annotations(owner).keys()
+        names |= {name for name, x in vars(owner).items() if isinstance(x, _DEFAULTS)}
+    return frozenset(name for name in names - _PARTS if not name.startswith("_"))
+
+
+@cache
+def _scheduled_keys(algorithm: type) -> frozenset[str]:
+    return frozenset(name for name, key in declared(algorithm).items() if key.scheduled)

@@ -1,42 +1,101 @@
-"""What the policy-gradient losses share. A2C and IMPALA differ only in their targets."""
+"""What the actor-critic algorithms share: a model, and a policy, a value and an entropy term."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
-from rlrun.algos.algorithm import Loss
+from rlrun.algos.algorithm import Algorithm, GradientStep, Now, Setup
+from rlrun.algos.loss import Loss, Weighted
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
 from rlrun.core.distributions import Distribution
+from rlrun.core.keys import RESUMABLE, Flag, Scheduled, Weight
 from rlrun.core.records import Update
 from rlrun.models.actor_critic import ActorCritic
+from rlrun.policies.neural import StochasticPolicy
+
+_WORTH_PICKING = 2**14  # observed numbers; below this, picking rows costs more than running all
+
+
+class PolicyGradient(Algorithm):
+    """A `..._term` method gives what is to be minimised, for each row."""
+
+    vf_coef: Annotated[Weight, RESUMABLE]
+    entropy_coef: Annotated[float, Scheduled(Weight), RESUMABLE]
+    normalize_advantages: Annotated[Flag, RESUMABLE]
+
+    model: ActorCritic
+
+    def __init__(self, setup: Setup, **keys: Any) -> None:
+        super().__init__(setup, **keys)
+        self.model = self.make_model(setup).to(setup.device)
+        self.policy = StochasticPolicy(self.model)
+
+    def make_model(self, setup: Setup) -> ActorCritic:
+        return ActorCritic(setup.spec, setup.model)
+
+    def learn(self, batch: Batch, step: GradientStep) -> Update:
+        return step(self.loss, batch)
+
+    def loss(self, batch: Batch, now: Now) -> Loss:
+        dist, value = self.model.policy_and_value(batch.obs, batch.carry, batch.first)
+        log_prob = dist.log_prob(batch.action)
+        with torch.no_grad():
+            update = self.targets(batch, value.detach(), log_prob.detach())
+        return self.terms(batch, now, RowMean(batch), dist, log_prob, value, update)
+
+    def targets(self, batch: Batch, value: Tensor, log_prob: Tensor) -> Update:
+        """Each row's value, value target and advantage, in reward units."""
+        raise NotImplementedError
+
+    def terms(
+        self,
+        batch: Batch,
+        now: Now,
+        mean: RowMean,
+        dist: Distribution,
+        log_prob: Tensor,
+        value: Tensor,
+        update: Update,
+    ) -> Loss:
+        scaled = mean.standardize if self.normalize_advantages else self.model.in_critic_units
+        with gradient_if_weighted(now["entropy_coef"]):
+            entropy = mean(self.entropy(batch, dist))
+        value_term = self.critic_mean(batch, mean)(self.value_term(batch, value, update))
+        terms = {
+            "policy": mean(self.policy_term(batch, log_prob, scaled(update.advantage), now)),
+            "value": Weighted(value_term, self.vf_coef),
+            "entropy": Weighted(-entropy, now["entropy_coef"]),
+        }
+        return Loss(terms, update, {"policy/entropy": entropy})
+
+    def policy_term(self, batch: Batch, log_prob: Tensor, advantage: Tensor, now: Now) -> Tensor:
+        return log_prob * -advantage
+
+    def value_term(self, batch: Batch, value: Tensor, update: Update) -> Tensor:
+        return self.model.in_critic_units(value - update.target).square()
+
+    def entropy(self, batch: Batch, dist: Distribution) -> Tensor:
+        return dist.entropy()
+
+
+def next_value(model: ActorCritic, batch: Batch, value: Tensor) -> Tensor:
+    """Of a rollout. Within an episode it is the next row's `value`, so few rows need the model."""
+    is_small = batch.obs.local.numel() < _WORTH_PICKING
+    if is_small or model.carry_size or torch.compiler.is_compiling():
+        return model.next_value(batch)
+    is_cut = (batch.terminated | batch.truncated | batch.first.roll(-1, 0)).any(-1)
+    is_cut[-1] = True
+    rows = tuple(index[None] for index in is_cut.nonzero(as_tuple=True))
+    return value.roll(-1, 0).index_put_(rows, model.next_value(batch[rows]))
 
 
 def gradient_if_weighted(weight: Any) -> torch.set_grad_enabled:
     """A term whose weight is 0 is only reported, and differentiating it would be wasted."""
-    return torch.set_grad_enabled(isinstance(weight, Tensor) or weight != 0)
+    return torch.set_grad_enabled(torch.is_grad_enabled() and is_weighted(weight))
 
 
-def actor_critic_loss(
-    model: ActorCritic,
-    batch: Batch,
-    update: Update,
-    *,
-    log_prob: Tensor,
-    dist: Distribution,
-    value: Tensor,
-    vf_coef: float,
-    entropy_coef: Any,
-    normalize_advantages: bool,
-) -> Loss:
-    mean = RowMean(batch)
-    scaled = mean.standardize if normalize_advantages else model.in_critic_units
-    with gradient_if_weighted(entropy_coef):
-        entropy = mean(dist.entropy())
-    terms = {
-        "policy": mean(log_prob * -scaled(update.advantage)),
-        "value": vf_coef * mean(model.in_critic_units(value - update.target).square()),
-        "entropy": -entropy_coef * entropy,
-    }
-    return Loss(terms, update, {"policy/entropy": entropy})
+def is_weighted(weight: Any) -> bool:
+    """A weight that moves is a tensor when compiled, and then always counts."""
+    return isinstance(weight, Tensor) or weight != 0

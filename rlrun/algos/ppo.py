@@ -4,98 +4,90 @@ Departures: the KL penalty has a fixed weight and may be combined with clipping;
 sample estimate `ratio - 1 - log(ratio)`; advantages are standardised per minibatch.
 """
 
-import torch
+from typing import Annotated
 
-from rlrun.algos.algorithm import Algorithm, GradientStep, Loss, Now, Setup
+import torch
+from torch import Tensor
+
+from rlrun.algos.algorithm import GradientStep, Now
+from rlrun.algos.keys import BatchSize
+from rlrun.algos.loss import Loss, Weighted
 from rlrun.algos.minibatches import minibatches
-from rlrun.algos.policy_gradient import gradient_if_weighted
+from rlrun.algos.policy_gradient import (
+    PolicyGradient,
+    gradient_if_weighted,
+    is_weighted,
+    next_value,
+)
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
+from rlrun.core.keys import RESUMABLE, Count, Flag, Fraction, Positive, Scheduled, Weight, at_most
 from rlrun.core.records import Update
 from rlrun.core.returns import gae
-from rlrun.core.schedule import Schedule
-from rlrun.models.actor_critic import ActorCritic
-from rlrun.policies.neural import StochasticPolicy
 
 
-class PPO(Algorithm):
-    model: ActorCritic
-
-    def __init__(
-        self,
-        setup: Setup,
-        *,
-        gamma: float,
-        gae_lambda: float,
-        epochs: int,
-        batch_size: int,
-        clip: Schedule,
-        value_clip: float | None,
-        kl_coef: float,
-        target_kl: float | None,
-        vf_coef: float,
-        entropy_coef: Schedule,
-        normalize_advantages: bool,
-    ) -> None:
-        super().__init__(setup, clip=clip, entropy_coef=entropy_coef)
-        self.model = ActorCritic(setup.spec, setup.model).to(setup.device)
-        self.policy = StochasticPolicy(self.model)
-        self.gamma, self.gae_lambda = gamma, gae_lambda
-        self.epochs, self.batch_size = epochs, batch_size
-        self.value_clip, self.kl_coef, self.target_kl = value_clip, kl_coef, target_kl
-        self.vf_coef, self.normalize_advantages = vf_coef, normalize_advantages
+class PPO(PolicyGradient):
+    gae_lambda: Annotated[Fraction, RESUMABLE]
+    epochs: Annotated[Count, at_most(10**5), RESUMABLE]
+    batch_size: BatchSize
+    clip: Annotated[float, Scheduled(Weight), RESUMABLE]
+    value_clip: Annotated[Positive | None, RESUMABLE]
+    kl_coef: Annotated[Weight, RESUMABLE]
+    target_kl: Annotated[Positive | None, RESUMABLE]
+    recompute_advantages: Annotated[Flag, RESUMABLE]
 
     def learn(self, batch: Batch, step: GradientStep) -> Update:
-        with torch.no_grad():
-            value = self.model.value(batch.obs, batch.carry, batch.first)
-            advantage = gae(
-                batch.reward,
-                value,
-                self.model.next_value(batch),
-                batch.terminated,
-                batch.truncated,
-                gamma=self.gamma,
-                gae_lambda=self.gae_lambda,
-            )
-        update = Update(value, value + advantage, advantage)
-        batch = batch.with_extras(ppo_value=value, ppo_advantage=advantage)
-        for _ in range(self.epochs):
+        for epoch in range(self.epochs):
+            if epoch == 0 or self.recompute_advantages:
+                update = self.estimate(batch)
+                batch = batch.with_extras(ppo_value=update.value, ppo_advantage=update.advantage)
             for minibatch in minibatches(batch, self.batch_size, self.rng):
                 step(self.loss, minibatch)
                 if self.target_kl is not None and step.latest["policy/kl"] > self.target_kl:
                     return update
         return update
 
+    @torch.no_grad()
+    def estimate(self, batch: Batch) -> Update:
+        """For the whole rollout, before an epoch shuffles it."""
+        value = self.model.value(batch.obs, batch.carry, batch.first)
+        advantage = self.advantage(batch, value, next_value(self.model, batch, value))
+        return Update(value, value + advantage, advantage)
+
+    def advantage(self, batch: Batch, value: Tensor, next_value: Tensor) -> Tensor:
+        ends = batch.terminated, batch.truncated
+        return gae(
+            batch.reward, value, next_value, *ends, gamma=self.gamma, gae_lambda=self.gae_lambda
+        )
+
     def loss(self, batch: Batch, now: Now) -> Loss:
-        mean = RowMean(batch)
         old_value, advantage = batch.extras["ppo_value"], batch.extras["ppo_advantage"]
-        update = Update(old_value, old_value + advantage, advantage)
         dist, value = self.model.policy_and_value(batch.obs, batch.carry, batch.first)
+        log_prob, mean = dist.log_prob(batch.action), RowMean(batch)
+        update = Update(old_value, old_value + advantage, advantage)
+        loss = self.terms(batch, now, mean, dist, log_prob, value, update)
 
-        if self.normalize_advantages:
-            advantage = mean.standardize(advantage)
-        else:
-            advantage = self.model.in_critic_units(advantage)
-        log_ratio = dist.log_prob(batch.action) - batch.log_prob
-        ratio = log_ratio.exp()
-        clipped = ratio.clamp(1 - now["clip"], 1 + now["clip"])
-        surrogate = torch.minimum(ratio * advantage, clipped * advantage)
-
-        error = self.model.in_critic_units(value - update.target).square()
-        if self.value_clip is not None:
-            moved = self.model.in_critic_units(value - old_value)
-            held = moved.clamp(-self.value_clip, self.value_clip)
-            error = error.maximum((held - self.model.in_critic_units(update.advantage)).square())
-
-        with gradient_if_weighted(now["entropy_coef"]):
-            entropy = mean(dist.entropy())
         with gradient_if_weighted(self.kl_coef):
-            kl = mean(ratio - 1 - log_ratio)
-        terms = {
-            "policy": -mean(surrogate),
-            "value": self.vf_coef * mean(error),
-            "entropy": -now["entropy_coef"] * entropy,
-        }
-        if self.kl_coef:
-            terms["kl"] = self.kl_coef * kl
-        return Loss(terms, update, {"policy/entropy": entropy, "policy/kl": kl})
+            log_ratio = log_prob - batch.log_prob
+            change = log_ratio.expm1()
+            loss.metrics["policy/kl"] = kl = mean(change - log_ratio)
+        loss.metrics["policy/clip_fraction"] = mean(change.detach().abs() > now["clip"])
+        if is_weighted(self.kl_coef):
+            loss.terms["kl"] = Weighted(kl, self.kl_coef)
+            loss.weigh()
+        return loss
+
+    def policy_term(self, batch: Batch, log_prob: Tensor, advantage: Tensor, now: Now) -> Tensor:
+        return -self.surrogate((log_prob - batch.log_prob).exp(), advantage, now["clip"])
+
+    def surrogate(self, ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+        """The objective to maximise."""
+        return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+    def value_term(self, batch: Batch, value: Tensor, update: Update) -> Tensor:
+        error = super().value_term(batch, value, update)
+        if self.value_clip is None:
+            return error
+        moved = self.model.in_critic_units(value - update.value)
+        held = moved.clamp(-self.value_clip, self.value_clip)
+        return error.maximum((held - self.model.in_critic_units(update.advantage)).square())

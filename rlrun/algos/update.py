@@ -1,8 +1,8 @@
 """The one gradient step: it adds the callbacks' terms, differentiates, clips, steps and checks."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from rlrun.core.batch import Array, Batch
 from rlrun.core.errors import RunError
 from rlrun.core.records import Update
 
-AddTerms = Callable[[Batch, dict[str, Tensor]], dict[str, Tensor]]
+AddTerms = Callable[[Batch, dict[str, Tensor]], dict[str, Any]]
 
 
 class _Result(NamedTuple):
@@ -30,10 +30,11 @@ class UpdateStep:
         algorithm: Algorithm,
         optimizer: Optimizer,
         report: Callable[[Mapping[str, float]], None],
-        add_terms: AddTerms | None = None,
+        add_terms: Sequence[AddTerms] | AddTerms | None = None,
     ) -> None:
         self.algorithm, self.optimizer = algorithm, optimizer
-        self.report, self.add_terms = report, add_terms
+        self.report = report
+        self.add_terms = [add_terms] if callable(add_terms) else list(add_terms or [])
         self.compiled: Compiled[_Result] | None = None
         self.latest: dict[str, float] = {}
         self.is_last_round = False  # whose shorter batch is not worth compiling for
@@ -71,7 +72,11 @@ class UpdateStep:
 
     def _step(self, loss_function: LossFunction, batch: Batch, now: Now) -> _Result:
         loss = loss_function(batch, now)
-        terms = loss.terms if self.add_terms is None else self.add_terms(batch, loss.terms)
+        loss.weigh()
+        for add_terms in self.add_terms:
+            loss.terms = add_terms(batch, loss.terms)
+            loss.weigh()
+        terms = loss.terms
         first, *rest = terms.values()
         gradients = self.optimizer.differentiate(sum(rest, first))
         with torch.no_grad():

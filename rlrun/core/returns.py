@@ -57,10 +57,10 @@ def vtrace(
 
 def td_target(batch: Batch, next_value: Tensor) -> Tensor:
     """The bootstrapped target of a replayed batch, whose rewards may each span several steps."""
-    assert next_value.shape == batch.reward.shape
+    assert next_value.shape[-3:] == batch.reward.shape  # quantiles may lead
     bootstrap = next_value.masked_fill(batch.terminated, 0.0)
     if batch.reach is not None:
-        bootstrap = bootstrap.gather(0, batch.reach)
+        bootstrap = bootstrap.gather(-3, batch.reach.expand_as(bootstrap))
     return torch.addcmul(batch.reward, batch.discount, bootstrap)
 
 

@@ -37,7 +37,7 @@ class Learner:
             self.step.apply(gradient.arrays)
             update = gradient.update
         self.algorithm.updates += 1
-        self._recent.append((update, batch.valid))
+        self._recent.append((update, self.algorithm.critic_rows(batch)))
         return update
 
     def observe(self, fresh: Batch, envs: list[int]) -> None:

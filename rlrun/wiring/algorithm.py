@@ -6,23 +6,21 @@ from typing import Any
 
 import torch
 
-from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.algorithm import Algorithm, Setup, attribute_keys
+from rlrun.algos.keys import LearnerKeys
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
-from rlrun.core.schedule import Schedule
+from rlrun.core.keys import declared
+from rlrun.core.schedule import with_schedules
 from rlrun.core.seeding import stream
 from rlrun.core.spec import EnvSpec
 from rlrun.models.actor_critic import ActorCritic
-from rlrun.wiring.instantiate import factory, instantiate, target_of
+from rlrun.wiring.instantiate import factory, target_of
 from rlrun.wiring.model import model_options
 
-# The `algo` keys that other parts of a run serve. An algorithm gets those that it asks for.
-_SERVED_ELSEWHERE = {
-    *("needs", "rollout_steps", "gamma", "batch_size", "updates", "warmup_steps"),
-    *("lr", "critic_lr", "optimizer", "optimizer_eps", "max_grad_norm", "grad_clip"),
-    *("normalize_rewards", "normalize_values"),
-}
+# A constructor is passed one of these only if it names it.
+_COMMON_KEYS = {"_target_", "needs", "gamma", "lr", *declared(LearnerKeys)}
 _KINDS = {
     "discrete": "Discrete actions",
     "multi_discrete": "actions of several discrete parts",
@@ -36,18 +34,17 @@ def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> A
     values = config.values
     _check_actions(config, spec)
     node = _with_schedules(values)
+    if "policy" in node:
+        node["policy"] = factory(node["policy"], "algo.policy")
     setup = Setup(
         spec=spec,
         model=model_options(values),
         lr=node["lr"],
         rng=stream(values["seed"], "learning"),
         device=device,
+        keys=node,
     )
-    asked = inspect.signature(target_of(node, "algo")).parameters
-    own = {key: x for key, x in node.items() if key in asked or key not in _SERVED_ELSEWHERE}
-    if "policy" in own:
-        own["policy"] = factory(own["policy"], "algo.policy")
-    algorithm: Algorithm = instantiate(own, "algo", setup)
+    algorithm = _construct(target_of(node, "algo"), setup)
     if scales_values(values):
         assert isinstance(algorithm.model, ActorCritic)
         algorithm.model.scale_values(centre=not node["normalize_rewards"])
@@ -79,13 +76,39 @@ def build_optimizer(values: Mapping[str, Any], algorithm: Algorithm, *, flat: bo
     return optimizer
 
 
+def _construct(target: Any, setup: Setup) -> Algorithm:
+    named, takes_the_rest = _arguments_of(target)
+    # The base class fetches these itself, so an explicit argument list may leave them out.
+    fetched = set() if takes_the_rest or not inspect.isclass(target) else attribute_keys(target)
+    keys = {
+        key: value
+        for key, value in setup.keys.items()
+        if key in named or not (key in _COMMON_KEYS or key in fetched)
+    }
+    try:
+        inspect.signature(target).bind(setup, **keys)
+    except TypeError as error:
+        raise Refusal(
+            f"algo._target_={setup.keys['_target_']} does not fit its config: {error}."
+        ) from None
+    algorithm: Algorithm = target(setup, **keys)
+    return algorithm
+
+
+def _arguments_of(target: Any) -> tuple[set[str], bool]:
+    """What the constructors name, as far up as `**rest` leads, and whether it reaches the top."""
+    owners = target.__mro__[:-1] if inspect.isclass(target) else []
+    named: set[str] = set()
+    for call in [owner.__init__ for owner in owners if "__init__" in vars(owner)] or [target]:
+        parameters = inspect.signature(call).parameters.values()
+        named |= {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
+        if not any(one.kind is one.VAR_KEYWORD for one in parameters):
+            return named, False
+    return named, True
+
+
 def _with_schedules(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`x`, `x_end` and perhaps `x_fraction` become one Schedule."""
-    node = dict(values["algo"])
-    for name in [name for name in node if f"{name}_end" in node]:
-        steps = values["total_steps"] * node.pop(f"{name}_fraction", 1.0)
-        node[name] = Schedule(node[name], node.pop(f"{name}_end"), steps)
-    return node
+    return with_schedules(values["algo"], values["total_steps"], "algo")
 
 
 def _check_actions(config: RunConfig, spec: EnvSpec) -> None:

@@ -2,7 +2,9 @@
 algo:
   gamma: 0.99  # discount
   lr: 3.0e-4  # learning rate
-  lr_end: null  # it moves linearly to this by the end; null holds it
+  lr_end: null  # it moves to this; null holds it
+  lr_fraction: 1.0  # the share of total_steps that the move takes
+  lr_schedule: linear  # cosine, exponential, [[progress, value], ...] or module:function
   critic_lr: null  # the critic's own rate, on the same schedule; null follows lr
   optimizer: adam  # adam or rmsprop
   optimizer_eps: 1.0e-5  # added to the optimiser's denominator

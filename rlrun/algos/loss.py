@@ -1,0 +1,34 @@
+"""What a loss function returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rlrun.core.records import Update
+
+
+class Weighted(NamedTuple):
+    """A term and its weight, kept apart so that the term is also logged without it."""
+
+    term: Tensor
+    weight: Any  # a number, or a tensor of one
+
+
+@dataclass
+class Loss:
+    """The update step adds up the terms. Each is a tensor of one number, or a `Weighted` one."""
+
+    terms: dict[str, Any]
+    update: Update
+    metrics: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.weigh()
+
+    def weigh(self) -> None:
+        """Turns each `Weighted` term into a tensor."""
+        for name, term in self.terms.items():
+            if isinstance(term, Weighted):
+                self.terms[name] = term.weight * term.term
+                self.metrics[f"loss_unweighted/{name}"] = term.term
