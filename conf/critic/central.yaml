@@ -1,1 +1,3 @@
 central: true  # the critic also sees the global state, and a Q critic all actions
+inputs: [obs, state]  # or [state], for a critic on the state alone
+mixer: null  # under a Q-learner, how the agents' values are joined: qmix (as null does) or vdn

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -130,6 +131,13 @@ class Model(nn.Module):
             self.normalizer.update(obs.vector if self.spec.obs.images else obs.local, valid)
         if self.state_normalizer is not None:
             self.state_normalizer.update(obs.state, valid.any(-1))
+
+    def learning(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @property
+    def keeps_statistics(self) -> bool:
+        return self.options.normalize
 
     def parameters_by_role(self) -> dict[str, list[nn.Parameter]]:
         return {role: list(self.get_submodule(role).parameters()) for role in self.roles}

@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlrun.models.options import ModelOptions
+from rlrun.models.options import SECTIONS, ModelOptions
 from rlrun.wiring.instantiate import factory
 
 
 def model_options(values: Mapping[str, Any]) -> ModelOptions:
-    model = {**values["model"], "trunk": factory(values["model"]["trunk"], "model.trunk")}
-    return ModelOptions(**model, central=values["critic"]["central"])
+    return ModelOptions(**_with_factories(values["model"], "model"), **values["critic"])
+
+
+def _with_factories(node: Mapping[str, Any], path: str) -> dict[str, Any]:
+    options = dict(node)
+    for key, value in node.items():
+        if key in SECTIONS:
+            options[key] = _with_factories(value or {}, f"{path}.{key}")
+        elif isinstance(value, Mapping):
+            options[key] = factory(value, f"{path}.{key}")
+    return options
