@@ -9,24 +9,56 @@ from typing import TYPE_CHECKING, Any
 from rlrun.released import names
 
 if TYPE_CHECKING:
+    from rlrun.algos.algorithm import Algorithm as Algorithm
+    from rlrun.algos.loss import Loss as Loss
+    from rlrun.algos.loss import Weighted as Weighted
     from rlrun.callbacks.callback import Callback as Callback
+    from rlrun.callbacks.run import Run as Run
+    from rlrun.core.averages import RowMean as RowMean
     from rlrun.core.batch import Batch as Batch
+    from rlrun.core.batch import Obs as Obs
     from rlrun.core.errors import Refusal as Refusal
     from rlrun.core.errors import RunError as RunError
+    from rlrun.core.records import Episode as Episode
+    from rlrun.core.records import Evaluation as Evaluation
+    from rlrun.core.records import Step as Step
+    from rlrun.core.records import Update as Update
+    from rlrun.core.schedule import Schedule as Schedule
     from rlrun.experience.search import Search as Search
+    from rlrun.models.actor_critic import ActorCritic as ActorCritic
     from rlrun.policies.agent import Agent as Agent
+    from rlrun.policies.neural import StochasticPolicy as StochasticPolicy
+    from rlrun.runs.evaluate import evaluate as evaluate
+    from rlrun.runs.export import export as export
     from rlrun.runs.load import load as load
+    from rlrun.runs.resume import resume as resume
     from rlrun.runs.run_folder import Result as Result
     from rlrun.runs.train import train as train
 
 _HOMES = {
     "train": "runs.train",
+    "resume": "runs.resume",
+    "evaluate": "runs.evaluate",
+    "export": "runs.export",
     "load": "runs.load",
     "Result": "runs.run_folder",
     "Agent": "policies.agent",
     "Callback": "callbacks.callback",
+    "Run": "callbacks.run",
     "Search": "experience.search",
+    "Algorithm": "algos.algorithm",
+    "Loss": "algos.loss",
+    "Weighted": "algos.loss",
+    "RowMean": "core.averages",
+    "Schedule": "core.schedule",
     "Batch": "core.batch",
+    "Obs": "core.batch",
+    "Update": "core.records",
+    "Step": "core.records",
+    "Episode": "core.records",
+    "Evaluation": "core.records",
+    "ActorCritic": "models.actor_critic",
+    "StochasticPolicy": "policies.neural",
     "Refusal": "core.errors",
     "RunError": "core.errors",
 }

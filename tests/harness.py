@@ -181,7 +181,11 @@ def hand_built(obs, next_obs, **columns):
 
 def set_linear(network, weight, bias):
     """Makes a network with no hidden layer compute `x @ weight + bias`."""
-    own_weight, own_bias = network.head.parameters()
+    weight, bias = (torch.tensor(np.array(x), dtype=torch.float32) for x in (weight, bias))
+    layers = [x for x in network.head.modules() if isinstance(x, torch.nn.Linear)]
     with torch.no_grad():
-        own_weight.copy_(torch.tensor(weight, dtype=torch.float32))
-        own_bias.copy_(torch.tensor(bias, dtype=torch.float32))
+        for own, given in zip([] if layers else network.head.parameters(), (weight, bias)):  # noqa: B905
+            own.copy_(given)
+        for twin, layer in enumerate(layers):
+            layer.weight.copy_((weight[twin] if weight.ndim == 3 else weight).T)
+            layer.bias.copy_(bias[twin, 0] if bias.ndim == 3 else bias)

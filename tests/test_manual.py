@@ -13,6 +13,8 @@ from tests.tracking.stores import copy_empty_store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# Programs that users have copied from earlier releases. They are never edited.
+RELEASED = sorted(ROOT.glob("tests/fixtures/release_*/manual/*.md"))
 # These need a server, a cluster or minutes, and are tested in tests/cli and tests/workers.
 ELSEWHERE = re.compile(r"rlrun ui|hydra/launcher|search\b|workers\.address")
 SHORT = "total_steps=160 eval.every=0 eval.episodes=1 eval.max_steps=20 checkpoint.every=0"
@@ -30,7 +32,7 @@ def commands(code):
 
 
 def shortened(words):
-    if words[:1] and words[0] in ("resume", "eval", "export", "report"):
+    if words[:1] and words[0] in ("resume", "eval", "export", "record", "report"):
         return [re.sub(r"^(total_steps=).*", r"\g<1>320", word) for word in words]
     kept = [word for word in words if not word.startswith(("total_steps=", "eval."))]
     one_seed = [re.sub(r"^seed=.*[,(].*", "seed=0", word) for word in kept]
@@ -44,13 +46,15 @@ def some_run():
     return str(folder)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES + RELEASED, ids=lambda x: f"{x.parent.name}-{x.stem}")
 def test_the_page_runs_as_written(page, workdir, monkeypatch):
     copy_empty_store(workdir / "outputs")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workdir}/outputs/mlflow.db")
     monkeypatch.setattr("mlflow.set_tracking_uri", lambda uri: None)  # it would outlive the test
     names = {}
+    for module in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[module]  # another page's file of the same name
     for language, code in blocks(page):
         if file := re.search(r"^# file: (\S+)$", code, re.MULTILINE):
             Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
