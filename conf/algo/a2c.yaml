@@ -9,4 +9,4 @@ algo:
   rollout_steps: 5  # steps per env between gradient steps
   gae_lambda: 1.0  # 0 is one-step TD, 1 is the n-step return
   lr: 7.0e-4  # learning rate
-  optimizer: rmsprop  # adam or rmsprop
+  optimizer: rmsprop  # as in the paper

@@ -122,7 +122,8 @@ class Algorithm(LearnerKeys, ABC):
 
     def as_tensor(self, array: Any) -> Tensor:
         """For noise: it is drawn from `rng` outside the loss, so that the loss stays pure."""
-        return torch.from_numpy(array.astype(np.float32, copy=False)).to(self.device)
+        tensor = torch.from_numpy(array.astype(np.float32, copy=False))
+        return tensor.to(self.device, non_blocking=True)
 
     def state_dict(self) -> State:
         """Everything but the policy's weights, which include the model's."""

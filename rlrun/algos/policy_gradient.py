@@ -39,11 +39,15 @@ class PolicyGradient(Algorithm):
         return step(self.loss, batch)
 
     def loss(self, batch: Batch, now: Now) -> Loss:
-        dist, value = self.model.policy_and_value(batch.obs, batch.carry, batch.first)
+        dist, value = self.policy_and_value(batch)
         log_prob = dist.log_prob(batch.action)
         with torch.no_grad():
             update = self.targets(batch, value.detach(), log_prob.detach())
         return self.terms(batch, now, RowMean(batch), dist, log_prob, value, update)
+
+    def policy_and_value(self, batch: Batch) -> tuple[Distribution, Tensor]:
+        output = self.model(batch)
+        return output.dist, output.value
 
     def targets(self, batch: Batch, value: Tensor, log_prob: Tensor) -> Update:
         """Each row's value, value target and advantage, in reward units."""

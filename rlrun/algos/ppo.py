@@ -62,7 +62,7 @@ class PPO(PolicyGradient):
 
     def loss(self, batch: Batch, now: Now) -> Loss:
         old_value, advantage = batch.extras["ppo_value"], batch.extras["ppo_advantage"]
-        dist, value = self.model.policy_and_value(batch.obs, batch.carry, batch.first)
+        dist, value = self.policy_and_value(batch)
         log_prob, mean = dist.log_prob(batch.action), RowMean(batch)
         update = Update(old_value, old_value + advantage, advantage)
         loss = self.terms(batch, now, mean, dist, log_prob, value, update)

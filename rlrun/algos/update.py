@@ -1,20 +1,23 @@
 """The one gradient step: it adds the callbacks' terms, differentiates, clips, steps and checks."""
 
+import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlrun.algos.algorithm import Algorithm, LossFunction, Now
-from rlrun.algos.compiled import Compiled
+from rlrun.algos.compiled import Compiled, NotCompilable, Rates
 from rlrun.algos.optimizer import Gradients, Optimizer
 from rlrun.core.batch import Array, Batch
 from rlrun.core.errors import RunError
-from rlrun.core.records import Update
+from rlrun.core.metrics import Metrics
+from rlrun.core.records import State, Update
 
-AddTerms = Callable[[Batch, dict[str, Tensor]], dict[str, Any]]
+log = logging.getLogger("rlrun")
+AddTerms = Callable[[Batch, dict[str, Any]], dict[str, Any]]
 
 
 class _Result(NamedTuple):
@@ -29,71 +32,123 @@ class UpdateStep:
         self,
         algorithm: Algorithm,
         optimizer: Optimizer,
-        report: Callable[[Mapping[str, float]], None],
-        add_terms: Sequence[AddTerms] | AddTerms | None = None,
+        metrics: Metrics,
+        add_terms: Sequence[AddTerms] = (),
     ) -> None:
         self.algorithm, self.optimizer = algorithm, optimizer
-        self.report = report
-        self.add_terms = [add_terms] if callable(add_terms) else list(add_terms or [])
+        self.metrics, self.add_terms = metrics, add_terms
         self.compiled: Compiled[_Result] | None = None
-        self.latest: dict[str, float] = {}
+        self.count = 0  # gradient steps so far
         self.is_last_round = False  # whose shorter batch is not worth compiling for
+        self.reads_at_once = algorithm.device.type == "cpu"  # reading a number waits for a GPU
+        self._unread: list[tuple[list[str], Tensor]] = []
+        self._latest: dict[str, float] = {}
+        self._seconds_compiling = 0.0
 
     def compile(self) -> None:
         self.compiled = Compiled(self._step)
 
-    def seconds_compiling(self) -> float:
-        """Since the last call."""
-        if self.compiled is None:
-            return 0.0
-        seconds, self.compiled.seconds = self.compiled.seconds, 0.0
-        return seconds
-
     def __call__(self, loss: LossFunction, batch: Batch) -> Update:
-        now = {**self.algorithm.now, **self.optimizer.rates(self.algorithm.steps)}
-        if self.compiled is not None and self.compiled.takes(loss, batch, not self.is_last_round):
-            result = self.compiled(loss, batch, now)
+        self.optimizer.follow_freezing()
+        now, rates = self.algorithm.now, self.optimizer.rates(self.algorithm.steps)
+        if self.compiled is not None and self.compiled.takes(batch, not self.is_last_round):
+            result = self._compiled_step(self.compiled, loss, batch, now, rates)
         else:
-            result = self._step(loss, batch, now)
-        self.optimizer.count(result.stepped)
-        self._check_and_report(result.names, result.numbers)
+            result = self._step(loss, batch, now, rates)
+        self._finish(result.stepped, result.names, result.numbers)
         return result.update
 
     @torch.no_grad()
-    def apply(self, arrays: Mapping[str, Array]) -> None:
-        """Steps along a gradient that a worker computed."""
-        optimizer = self.optimizer
-        gradients = {name: optimizer.from_flat(name, torch.tensor(x)) for name, x in arrays.items()}
-        norms = optimizer.step(gradients, optimizer.rates(self.algorithm.steps))
-        optimizer.count(list(gradients))
-        self._check_and_report(
-            [f"grad_norm/{name}" for name in norms], torch.stack([*norms.values()])
-        )
+    def descend(self, gradients: Gradients) -> None:
+        """Steps along gradients that were computed elsewhere."""
+        self.optimizer.follow_freezing()
+        norms = self.optimizer.step(gradients, self.optimizer.rates(self.algorithm.steps))
+        if norms:
+            self._finish(
+                gradients, [f"grad_norm/{x}" for x in norms], torch.stack([*norms.values()])
+            )
 
-    def _step(self, loss_function: LossFunction, batch: Batch, now: Now) -> _Result:
+    def apply(self, arrays: Mapping[str, Array]) -> None:
+        device = self.algorithm.device
+        self.descend({name: torch.tensor(x, device=device) for name, x in arrays.items()})
+
+    def use(self, gradients: Gradients, rates: Rates) -> dict[str, Tensor]:
+        """Returns the norms, by name. A network that is taken out of `gradients` has not moved."""
+        return self.optimizer.step(gradients, rates)
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The metrics of the last step."""
+        self.read()
+        return self._latest
+
+    def read(self) -> None:
+        """Checks and logs the steps that a GPU was left to run."""
+        unread, self._unread = self._unread, []
+        if unread:
+            numbers = iter(torch.cat([vector for _, vector in unread]).tolist())
+            for names, _ in unread:
+                self._check_and_log(names, numbers)
+
+    def seconds_compiling(self) -> float:
+        """Since the last call."""
+        seconds, self._seconds_compiling = self._seconds_compiling, 0.0
+        return seconds
+
+    def state_dict(self) -> State:
+        return {"count": self.count, "shapes": self.compiled.shapes if self.compiled else []}
+
+    def load_state_dict(self, state: State) -> None:
+        self.count = state["count"]
+        if self.compiled is not None:
+            self.compiled.shapes = [tuple(shape) for shape in state["shapes"]]
+
+    def _step(self, loss_function: LossFunction, batch: Batch, now: Now, rates: Rates) -> _Result:
         loss = loss_function(batch, now)
         loss.weigh()
         for add_terms in self.add_terms:
             loss.terms = add_terms(batch, loss.terms)
             loss.weigh()
-        terms = loss.terms
-        first, *rest = terms.values()
+        first, *rest = terms = list(loss.terms.values())
         gradients = self.optimizer.differentiate(sum(rest, first))
         with torch.no_grad():
-            norms = self._use(gradients, now)
-            numbers = torch.stack([*terms.values(), *norms.values(), *loss.metrics.values()])
-        names = [f"loss/{name}" for name in terms] + [f"grad_norm/{name}" for name in norms]
+            norms = self.use(gradients, rates)
+            numbers = torch.stack([*terms, *norms.values(), *loss.metrics.values()])
+        names = [f"loss/{name}" for name in loss.terms] + [f"grad_norm/{name}" for name in norms]
         return _Result(loss.update, names + list(loss.metrics), numbers, list(gradients))
 
-    def _use(self, gradients: Gradients, now: Now) -> dict[str, Tensor]:
-        return self.optimizer.step(gradients, now)
+    def _compiled_step(
+        self, compiled: Compiled[_Result], loss: LossFunction, batch: Batch, now: Now, rates: Rates
+    ) -> _Result:
+        self.metrics.held = held = []
+        try:
+            result = compiled(loss, batch, now, rates, self.optimizer.layouts)
+        except NotCompilable as reason:
+            self.compiled = self.metrics.held = None
+            result = self._step(loss, batch, now, rates)  # a true fault is raised here, as it is
+            log.warning(f"The update step runs uncompiled, because {reason}")
+        finally:
+            self.metrics.held = None
+            self._seconds_compiling += compiled.seconds
+            compiled.seconds = 0.0
+        for name, value in held:
+            self.metrics.add_unchecked({name: value})
+        return result
 
-    def _check_and_report(self, names: list[str], numbers: Tensor) -> None:
-        self.latest = dict(zip(names, numbers.tolist(), strict=True))
-        if not math.isfinite(sum(self.latest.values())):
-            name, value = next(item for item in self.latest.items() if not math.isfinite(item[1]))
+    def _finish(self, stepped: Iterable[str], names: list[str], numbers: Tensor) -> None:
+        self.optimizer.finish(stepped)
+        self.count += 1
+        if self.reads_at_once:
+            self._check_and_log(names, numbers.tolist())
+        else:
+            self._unread.append((names, numbers))
+
+    def _check_and_log(self, names: list[str], numbers: Iterable[float]) -> None:
+        self._latest = latest = dict(zip(names, numbers, strict=False))
+        if not math.isfinite(sum(latest.values())):
+            name, value = next(item for item in latest.items() if not math.isfinite(item[1]))
             raise RunError(f"{name} is {value}. Try a lower algo.lr, or model.normalize=true.")
-        self.report(self.latest)
+        self.metrics.add(latest)
 
 
 class GradientOnly(UpdateStep):
@@ -101,6 +156,6 @@ class GradientOnly(UpdateStep):
 
     arrays: dict[str, Array]
 
-    def _use(self, gradients: Gradients, now: Now) -> dict[str, Tensor]:
-        self.arrays = {name: flat.numpy() for name, (flat,) in gradients.items()}
+    def use(self, gradients: Gradients, rates: Rates) -> dict[str, Tensor]:
+        self.arrays = {name: gradients.pop(name).numpy() for name in list(gradients)}
         return {}

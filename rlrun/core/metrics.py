@@ -13,6 +13,8 @@ class Metrics:
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}  # total and count
         self._skipped: set[str] = set()
+        # While a compiled step runs, what it logs waits here: a graph cannot read a number.
+        self.held: list[tuple[Any, Any]] | None = None
 
     def add(self, metrics: Mapping[str, float]) -> None:
         sums = self._sums
@@ -25,6 +27,11 @@ class Metrics:
 
     def add_unchecked(self, metrics: Mapping[Any, Any]) -> None:
         """Takes any scalar, of Python, NumPy or torch. Anything else is skipped with a warning."""
+        if self.held is not None:
+            self.held += [
+                (k, x.detach() if hasattr(x, "detach") else x) for k, x in metrics.items()
+            ]
+            return
         for key, value in metrics.items():
             name = str(key)
             try:

@@ -4,14 +4,16 @@ import logging
 from collections import deque
 
 import numpy as np
-from torch import nn
+import torch
 
 from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.attributes import ChangedAttributes
 from rlrun.algos.update import UpdateStep
 from rlrun.core.batch import Array, Batch
 from rlrun.core.records import Gradient, State, Update
-from rlrun.models.encoder import Encoder
-from rlrun.training.transfer import to_tensors
+from rlrun.models.actor_critic import ActorCritic
+from rlrun.released.optimizer import current_learner
+from rlrun.training.transfer import as_arrays, to_tensors
 from rlrun.training.value_scaling import ValueScaling
 
 log = logging.getLogger("rlrun")
@@ -20,14 +22,30 @@ _RECENT_BATCHES = 16  # that explained variance is measured on
 
 
 class Learner:
-    def __init__(self, algorithm: Algorithm, step: UpdateStep, scaling: ValueScaling | None):
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        step: UpdateStep,
+        scaling: ValueScaling | None,
+        *,
+        reward_clip: float | None = None,
+        clips_normalized: bool = False,
+    ) -> None:
         self.algorithm, self.step, self.scaling = algorithm, step, scaling
-        model = algorithm.model
-        encoders = [module for module in model.modules() if isinstance(module, Encoder)]
-        # Only the user's own trunk can have dropout or batch statistics to switch on.
-        self._users_modules = nn.ModuleList(encoders) if model.options.trunk else None
+        self._reward_clip, self._clips_normalized = reward_clip, clips_normalized
+        self._attributes = ChangedAttributes(algorithm)
         self._recent: deque[tuple[Update, Array]] = deque(maxlen=_RECENT_BATCHES)
         self._has_seen_data = False
+
+    def clip_rewards(self, fresh: Batch) -> Batch:
+        """Before a rollout is stored, so that an n-step return adds up clipped rewards."""
+        if (limit := self._reward_clip) is None:
+            return fresh
+        if self._clips_normalized:
+            model = self.algorithm.model
+            assert isinstance(model, ActorCritic)
+            limit /= model.in_critic_units(torch.ones(1, device=model.device)).item()
+        return fresh.replace(reward=fresh.reward.clip(-limit, limit))
 
     def learn(self, batch: Batch, gradient: Gradient | None = None) -> Update:
         """With `gradient`, a worker has already done all but the step."""
@@ -42,18 +60,26 @@ class Learner:
 
     def observe(self, fresh: Batch, envs: list[int]) -> None:
         """Updates the running statistics. It comes after learning, which must use the old ones."""
+        self.step.read()
         model = self.algorithm.model
-        if model.options.normalize:
+        if model.keeps_statistics:
             model.observe(to_tensors(fresh, self.algorithm.device))
-        elif not self._has_seen_data:
+        if not (self._has_seen_data or model.options.normalize):
             _warn_if_large(fresh.obs.vector if model.spec.obs.images else fresh.obs.local)
         self._has_seen_data = True
         if self.scaling is not None:
-            self.scaling.observe(fresh, self._recent[-1][0], envs)
+            update, rows = self._recent[-1]
+            self.scaling.observe(fresh.replace(valid=rows), update, envs)
 
     def metrics(self) -> dict[str, float]:
         """Of the latest batches since the last call."""
-        metrics = {f"schedule/{name}": value for name, value in self.algorithm.now.items()}
+        algorithm, networks = self.algorithm, self.step.optimizer.networks
+        metrics = {f"schedule/{name}": value for name, value in algorithm.now.items()}
+        for name, network in networks.items():
+            if (lr := network.lr(algorithm.steps)) != algorithm.lr:
+                metrics[f"schedule/lr/{name}"] = lr
+        metrics["learner/gradient_steps"] = self.step.count
+        metrics["learner/compiled"] = float(self.step.compiled is not None)
         recent = [np.stack([u.value[valid], u.target[valid]]) for u, valid in self._recent]
         self._recent.clear()
         if recent:
@@ -65,24 +91,25 @@ class Learner:
     def state_dict(self) -> State:
         return {
             "algorithm": self.algorithm.state_dict(),
+            "attributes": self._attributes.state_dict(),
+            "step": self.step.state_dict(),
             "optimizer": self.step.optimizer.state_dict(),
             "scaling": None if self.scaling is None else self.scaling.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
+        state = current_learner(state)
+        self._attributes.load_state_dict(state["attributes"])
         self.algorithm.load_state_dict(state["algorithm"])
+        self.step.load_state_dict(state["step"])
         self.step.optimizer.load_state_dict(state["optimizer"])
         if self.scaling is not None:
             self.scaling.load_state_dict(state["scaling"])
 
     def _run_algorithm(self, batch: Batch) -> Update:
-        if self._users_modules is not None:
-            self._users_modules.train()
-        update = self.algorithm.learn(to_tensors(batch, self.algorithm.device), self.step)
-        if self._users_modules is not None:
-            self._users_modules.eval()
-        columns = (update.value, update.target, update.advantage)
-        return Update(*[x.numpy(force=x.requires_grad or not x.is_cpu) for x in columns])
+        with self.algorithm.model.learning():
+            update = self.algorithm.learn(to_tensors(batch, self.algorithm.device), self.step)
+        return as_arrays(update)
 
 
 def _warn_if_large(vectors: Array) -> None:

@@ -1,9 +1,10 @@
-"""Moves a batch to the learner's device."""
+"""Moves a batch to the learner's device, and what it learned back."""
 
 import numpy as np
 import torch
 
-from rlrun.core.batch import Batch
+from rlrun.core.batch import Array, Batch
+from rlrun.core.records import Update
 
 _ALIGNMENT = 16
 
@@ -30,3 +31,23 @@ def in_one_transfer(batch: Batch, device: torch.device) -> Batch:
         cut(block, name).copy_(column)
     moved = block.to(device, non_blocking=True)
     return Batch.from_columns({name: cut(moved, name) for name in columns})
+
+
+def as_arrays(update: Update) -> Update:
+    if not update.value.is_cpu:
+        return FetchedWhenRead(update)
+    columns = (update.value, update.target, update.advantage)
+    return Update(*[x.numpy(force=x.requires_grad) for x in columns])
+
+
+class FetchedWhenRead(Update):
+    """Fetching waits for the GPU, and nothing reads most updates."""
+
+    def __init__(self, tensors: Update) -> None:
+        self._tensors = {name: getattr(tensors, name).detach() for name in Update.__slots__}
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in Update.__slots__:
+            raise AttributeError(name)
+        setattr(self, name, array := self._tensors.pop(name).numpy(force=True))
+        return array

@@ -8,7 +8,6 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup, attribute_keys
 from rlrun.algos.keys import LearnerKeys
-from rlrun.algos.optimizer import Optimizer
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
 from rlrun.core.keys import declared
@@ -33,7 +32,7 @@ _ALSO_SERVED_BY = {"discrete": "ppo or dqn", "continuous": "ppo or sac"}
 def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> Algorithm:
     values = config.values
     _check_actions(config, spec)
-    node = _with_schedules(values)
+    node = with_schedules(values["algo"], values["total_steps"], "algo")
     if "policy" in node:
         node["policy"] = factory(node["policy"], "algo.policy")
     setup = Setup(
@@ -53,27 +52,6 @@ def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> A
 
 def scales_values(values: Mapping[str, Any]) -> bool:
     return any(values["algo"].get(key) for key in ("normalize_values", "normalize_rewards"))
-
-
-def build_optimizer(values: Mapping[str, Any], algorithm: Algorithm, *, flat: bool) -> Optimizer:
-    node, model = _with_schedules(values), algorithm.model
-    optimizer = Optimizer(
-        rule=node["optimizer"],
-        eps=node["optimizer_eps"],
-        max_grad_norm=node["max_grad_norm"],
-        per_network=node["grad_clip"] == "network",
-        flat=flat,
-    )
-    lr, critic_lr = node["lr"], node["critic_lr"]
-    for role, networks in model.roles.items():
-        rate = lr.scaled_to(critic_lr) if role == "critic" and critic_lr is not None else lr
-        for index, network in enumerate(networks):
-            agent = f"/{model.spec.agents[index]}" if len(networks) > 1 else ""
-            # A shared trunk and its two heads are one network.
-            optimizer.add(role + agent, network, rate, model.trunk_of.get(role, role) + agent)
-    for name, extra in model.extras.items():
-        optimizer.add(name, extra, lr)
-    return optimizer
 
 
 def _construct(target: Any, setup: Setup) -> Algorithm:
@@ -105,10 +83,6 @@ def _arguments_of(target: Any) -> tuple[set[str], bool]:
         if not any(one.kind is one.VAR_KEYWORD for one in parameters):
             return named, False
     return named, True
-
-
-def _with_schedules(values: Mapping[str, Any]) -> dict[str, Any]:
-    return with_schedules(values["algo"], values["total_steps"], "algo")
 
 
 def _check_actions(config: RunConfig, spec: EnvSpec) -> None:

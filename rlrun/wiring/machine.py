@@ -1,5 +1,6 @@
 """The device and threads that a run learns on."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,7 +28,9 @@ def fitting_threads(model: Model, parallel_jobs: int) -> int:
         return 1
     import joblib  # its count heeds affinity and the cgroup's quota
 
-    return int(max(1, min(_MOST_THREADS, joblib.cpu_count() // parallel_jobs)))
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    most = min(_MOST_THREADS, int(asked)) if asked.isdecimal() else _MOST_THREADS
+    return int(max(1, min(most, joblib.cpu_count() // parallel_jobs)))
 
 
 @contextmanager

@@ -7,27 +7,31 @@ from torch.testing import assert_close
 
 import rlrun
 from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.rules import BuiltInRule
 from rlrun.core.schedule import Schedule
 from tests.cases.toys import Noise, Team
 from tests.harness import ALGOS, POLICY_GRADIENT, SEED, WITH_CRITIC, action_kind, start, tensors
 
-TORCHS = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}
+TORCHS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "rmsprop": torch.optim.RMSprop}
 
 
-@pytest.mark.parametrize("flat", [True, False])
+@pytest.mark.parametrize("decay", [0.0, 0.3])
 @pytest.mark.parametrize(("limit", "per_network"), [(None, True), (0.5, True), (0.5, False)])
 @pytest.mark.parametrize("rule", TORCHS)
-def test_steps_match_torchs_optimisers(rule, limit, per_network, flat):
+def test_steps_match_torchs_optimisers(rule, limit, per_network, decay):
     torch.manual_seed(SEED)
     ours = [nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)).double() for _ in range(2)]
+    ours[0][0].bias.requires_grad_(False)
     theirs, rates = copy.deepcopy(ours), [0.01, 0.003]
     optimizer = Optimizer(
-        rule=rule, eps=1e-3, max_grad_norm=limit, per_network=per_network, flat=flat
+        lambda parameters, _: BuiltInRule(parameters, rule, 1e-3, decay),
+        max_grad_norm=limit,
+        per_network=per_network,
     )
     for index, network in enumerate(ours):
         optimizer.add(f"net{index}", network, Schedule(rates[index]))
     groups = [{"params": net.parameters(), "lr": lr} for net, lr in zip(theirs, rates, strict=True)]
-    reference = TORCHS[rule](groups, eps=1e-3)
+    reference = TORCHS[rule](groups, eps=1e-3, weight_decay=decay)
 
     for step in range(12):
         x = torch.randn(8, 3).double()
@@ -40,7 +44,7 @@ def test_steps_match_torchs_optimisers(rule, limit, per_network, flat):
         gradients = optimizer.differentiate(loss(ours))
         with torch.no_grad():
             optimizer.step(gradients, optimizer.rates(0))
-        optimizer.count(list(gradients))
+        optimizer.finish(gradients)
         reference.zero_grad()
         loss(theirs).backward()
         for clipped in theirs if per_network else [nn.ModuleList(theirs)]:

@@ -1,0 +1,94 @@
+"""The learner and its update step, from a config."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from math import ceil
+from typing import Any
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.update import AddTerms, UpdateStep
+from rlrun.core.errors import Refusal
+from rlrun.core.metrics import Metrics
+from rlrun.models.actor_critic import ActorCritic
+from rlrun.training.learner import Learner
+from rlrun.training.value_scaling import ValueScaling
+from rlrun.wiring.algorithm import scales_values
+
+# A compiled step saves a millisecond or more, and compiling costs about this many.
+_STEPS_THAT_REPAY = 12_000
+
+
+def build_learner(
+    values: Mapping[str, Any],
+    algorithm: Algorithm,
+    optimizer: Optimizer,
+    metrics: Metrics,
+    add_terms: Sequence[AddTerms],
+    step_class: type[UpdateStep] = UpdateStep,
+) -> Learner:
+    node, scaling = values["algo"], None
+    if scales_values(values):
+        assert isinstance(algorithm.model, ActorCritic)
+        scaling = ValueScaling(
+            algorithm.model,
+            by_returns=node["normalize_rewards"],
+            gamma=node["gamma"],
+            envs=values["num_envs"],
+        )
+    return Learner(
+        algorithm,
+        step_class(algorithm, optimizer, metrics, add_terms),
+        scaling,
+        reward_clip=node["reward_clip"],
+        clips_normalized=node.get("normalize_rewards", False),
+    )
+
+
+def compile_if_chosen(values: Mapping[str, Any], learner: Learner) -> list[str]:
+    """Returns any notice for the run's first lines."""
+    choice, steps = values["compile"], planned_gradient_steps(values)
+    if choice is False:
+        return []
+    missing, obstacle = _missing_tool(learner.algorithm), _obstacle(values, learner.algorithm)
+    if choice == "auto":
+        if missing or obstacle or steps < _STEPS_THAT_REPAY:
+            return []
+        learner.step.compile()
+        return [f"compile=auto: compiling the update step, for about {steps:,} gradient steps"]
+    if missing:
+        raise Refusal(f"compile=true needs {missing}, or set compile=false.")
+    if obstacle:
+        return [f"compile=true: the update step runs uncompiled, because {obstacle}"]
+    learner.step.compile()
+    return []
+
+
+def planned_gradient_steps(values: Mapping[str, Any]) -> int:
+    node = values["algo"]
+    rows = node["rollout_steps"] * values["num_envs"]
+    rounds = ceil(max(0, values["total_steps"] - node.get("warmup_steps", 0)) / rows)
+    if node["needs"]["data"] != "fresh":
+        return int(rounds * node.get("updates", 1))
+    return int(rounds * node.get("epochs", 1) * ceil(rows / node.get("batch_size", rows)))
+
+
+def _missing_tool(algorithm: Algorithm) -> str | None:
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if shutil.which(compiler) is None:
+        return f"a C++ compiler, and '{compiler}' was not found. Install one, point CXX at it"
+    if algorithm.device.type == "cuda" and find_spec("triton") is None:
+        return "Triton on a GPU. Install it"
+    return None
+
+
+def _obstacle(values: Mapping[str, Any], algorithm: Algorithm) -> str | None:
+    in_workers = values["workers"]["backend"] != "inline"
+    if in_workers and values["algo"]["needs"]["workers"] == "gradients":
+        return "workers compute the gradients"
+    if algorithm.model.carry_size:
+        return "a recurrent model's sequences change shape"
+    return None

@@ -1,0 +1,86 @@
+"""The optimiser, from a config."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.rules import BuiltInRule, Rule, TorchRule
+from rlrun.core.errors import Refusal
+from rlrun.wiring.instantiate import target_of
+
+
+def build_optimizer(node: Mapping[str, Any], algorithm: Algorithm) -> Optimizer:
+    """`node` is the config's `algo`."""
+    optimizer = Optimizer(
+        partial(_make_rule, node),
+        max_grad_norm=node["max_grad_norm"],
+        per_network=node["grad_clip"] == "network",
+    )
+    model, start, critic_start = algorithm.model, node["lr"], node["critic_lr"]
+
+    def lr(steps: int) -> float:
+        return algorithm.lr  # which follows its schedule, and which a subclass may set
+
+    def critic_lr(steps: int) -> float:
+        return float(critic_start * (algorithm.lr / start) if start else critic_start)
+
+    for role, networks in model.roles.items():
+        rate = critic_lr if role == "critic" and critic_start is not None else lr
+        for index, network in enumerate(networks):
+            agent = f"/{model.spec.agents[index]}" if len(networks) > 1 else ""
+            # A shared trunk and its two heads are one network.
+            clip_with = model.trunk_of.get(role, role) + agent
+            optimizer.add(role + agent, network, rate, clip_with, decays=True)
+    for name, extra in model.extras.items():
+        optimizer.add(name, extra, lr)
+    return optimizer
+
+
+def _make_rule(node: Mapping[str, Any], parameters: list[nn.Parameter], decays: bool) -> Rule:
+    if isinstance(node["optimizer"], str):
+        decay = node["weight_decay"] if decays else 0.0
+        return BuiltInRule(parameters, node["optimizer"], node["optimizer_eps"], decay)
+    target = target_of(node["optimizer"], "algo.optimizer")
+    make = partial(target, **_arguments(node, target, decays))
+    _try_a_step(make, parameters, node["optimizer"]["_target_"])
+    return TorchRule(parameters, make)
+
+
+def _arguments(node: Mapping[str, Any], target: Any, decays: bool) -> dict[str, Any]:
+    given = {key: value for key, value in node["optimizer"].items() if key != "_target_"}
+    if "lr" in given:
+        raise Refusal("algo.optimizer.lr would be overwritten at each step. Set algo.lr instead.")
+    if "weight_decay" in given and node["weight_decay"]:
+        raise Refusal("Set algo.weight_decay or algo.optimizer.weight_decay, not both.")
+    takes = inspect.signature(target).parameters if callable(target) else {}
+    arguments = {"lr": node["lr"] or 1.0}  # some refuse 0, at which a warm-up starts
+    if "eps" in takes and isinstance(takes["eps"].default, float):
+        arguments["eps"] = node["optimizer_eps"]
+    if "weight_decay" in takes or node["weight_decay"]:
+        arguments["weight_decay"] = node["weight_decay"]
+    arguments |= given
+    if not decays and "weight_decay" in arguments:
+        arguments["weight_decay"] = 0.0
+    return arguments
+
+
+def _try_a_step(make: Any, parameters: list[nn.Parameter], name: str) -> None:
+    copies = [nn.Parameter(parameter.detach().clone()) for parameter in parameters]
+    for copy in copies:
+        copy.grad = torch.ones_like(copy)
+    try:
+        optimizer = make(copies)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise TypeError(f"it gave a {type(optimizer).__name__}, not a torch.optim.Optimizer")
+        optimizer.step()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Refusal(
+            f"algo.optimizer._target_={name} must be built as Optimizer(parameters, lr=..., ...) "
+            f"and step on dense gradients with no closure, and it failed: {error}"
+        ) from error
