@@ -21,6 +21,8 @@ class Obs:
     state: Array = None  # [..., S]: the global state, for a central critic; it has no agent axis
     mask: Array = None  # [..., N, sum(choices)]: True for a legal action
     vector: Array = None  # [..., N, D]: the rest of an observation that has images
+    alive: Array = None  # [..., N]: who acts on it; only where several agents have a state
+    burn_in: Array = None  # [T, B, N]: replayed rows that only warm the memory up
 
     def map(self, function: Callable[[Array], Array]) -> Obs:
         return Obs(
@@ -28,6 +30,8 @@ class Obs:
             None if self.state is None else function(self.state),
             None if self.mask is None else function(self.mask),
             None if self.vector is None else function(self.vector),
+            None if self.alive is None else function(self.alive),
+            None if self.burn_in is None else function(self.burn_in),
         )
 
     def __getitem__(self, index: Any) -> Obs:
@@ -41,6 +45,7 @@ class Obs:
             None if head.state is None else np.array([row.state for row in rows]),
             None if head.mask is None else np.array([row.mask for row in rows]),
             None if head.vector is None else np.array([row.vector for row in rows]),
+            None if head.alive is None else np.array([row.alive for row in rows]),
         )
 
 
@@ -104,18 +109,30 @@ class Batch:
         parts = [columns.get(name) for name, _, _ in _OBS_COLUMNS]
         extras = {name[7:]: columns[name] for name in columns if name[:7] == "extras."}
         plain: list[Array] = [*map(columns.get, _PLAIN_FIELDS), extras]
-        return Batch(Obs(*parts[:4]), Obs(*parts[4:]), *plain)
+        return Batch(Obs(*parts[:_OBS_PARTS]), Obs(*parts[_OBS_PARTS:]), *plain)
 
     @staticmethod
     def concatenate(batches: Sequence[Batch], axis: int) -> Batch:
+        """Side by side, on axis 1, the shorter ones end in rows that are not valid."""
         if len(batches) == 1:
             return batches[0]
+        if axis == 1:
+            longest = max(len(batch.valid) for batch in batches)
+            batches = [batch._padded_to(longest) for batch in batches]
         tables = [batch.columns() for batch in batches]
         return Batch.from_columns(
             {name: np.concatenate([table[name] for table in tables], axis) for name in tables[0]}
         )
 
+    def _padded_to(self, length: int) -> Batch:
+        if (own := len(self.valid)) == length:
+            return self
+        padded = self[np.minimum(np.arange(length), own - 1)]
+        padded.valid[own:] = padded.terminated[own:] = padded.truncated[own:] = False
+        return padded
 
+
+_OBS_PARTS = len(dataclasses.fields(Obs))
 _PLAIN_FIELDS = [item.name for item in dataclasses.fields(Batch)][2:-1]
 _OBS_COLUMNS = [
     (f"{side}.{part.name}", side, part.name)

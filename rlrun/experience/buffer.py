@@ -67,6 +67,8 @@ class Buffer:
         batch = self._read(rows % self.capacity, rows % self.capacity)
         batch.valid &= (written & (time >= lead) & (time < lead + length))[..., None]
         batch.first |= ~written[..., None]
+        if burn_in:
+            batch.obs.burn_in = np.repeat((time < lead)[..., None], batch.valid.shape[-1], -1)
         if self.n_step > 1:
             beyond = np.minimum(self.added, rows + (len(time) - time) * self.envs)
             last, batch.reward, batch.discount = self._fold(rows, beyond)

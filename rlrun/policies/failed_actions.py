@@ -1,5 +1,7 @@
 """Keeps a policy from trying a failed action again while the observation is unchanged."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rlrun.core.batch import Array, Obs
@@ -29,4 +31,4 @@ class FailedActions:
         legal = self.untried if obs.mask is None else self.untried & obs.mask
         self.untried[~legal.any(-1)] = True
         mask = self.untried.copy() if obs.mask is None else self.untried & obs.mask
-        return Obs(obs.local, obs.state, mask, obs.vector)
+        return replace(obs, mask=mask)
