@@ -1,7 +1,8 @@
 """The interfaces that let one layer use another without importing it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from rlrun.core.batch import Array, Obs
 from rlrun.core.records import Episode, Rollout, State, Step
@@ -33,6 +34,11 @@ class Envs(Protocol):
 
     def step(self, action: Array) -> Outcome: ...
 
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        """Calls this method of each env, and returns what each gave."""
+
+    def set(self, name: str, value: Any) -> None: ...
+
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State) -> bool:
@@ -43,6 +49,9 @@ class Envs(Protocol):
 
 class Actor(Protocol):
     """What a worker runs: some of the run's envs, and a copy of the policy."""
+
+    @property
+    def envs(self) -> Sequence[Envs]: ...
 
     def work(self, weights: State, rows: int, steps: int) -> Rollout:
         """Takes `rows` steps in each env with these weights; the run has made `steps` so far."""
@@ -59,6 +68,14 @@ class Workers(Protocol):
 
     def collect(self, steps: int) -> Rollout:
         """The next rollout of a run that has made `steps`; the last one is cut to the budget."""
+
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        """Calls this method of every training env, and returns what each gave, in their order.
+
+        Envs that replace lost ones, and those of a resumed run, are told what the first were.
+        """
+
+    def set(self, name: str, value: Any) -> None: ...
 
     def metrics(self) -> dict[str, float]:
         """The `workers/` metrics since the last call."""

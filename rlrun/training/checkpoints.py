@@ -18,9 +18,10 @@ from safetensors import SafetensorError
 
 from rlrun.core.errors import Refusal
 from rlrun.core.records import State
+from rlrun.released.checkpoints import migrated
 from rlrun.training import archive
 
-FORMAT = 1  # of checkpoints, config.json and result.json
+FORMAT = 2  # of checkpoints, config.json and result.json
 MANIFEST = "manifest.json"
 log = logging.getLogger("rlrun")
 
@@ -31,7 +32,7 @@ class Checkpoint:
     manifest: dict[str, Any]
 
     def load(self, part: str) -> State:
-        return archive.load(self.folder, part)
+        return migrated(archive.load(self.folder, part), part, self.manifest["format"])
 
 
 def require_known_format(found: Any, path: Path) -> None:

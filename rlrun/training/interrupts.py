@@ -1,13 +1,17 @@
-"""SIGINT and SIGTERM ask the run to stop between rounds, where a checkpoint is exact."""
+"""These signals ask the run to stop between rounds, where a checkpoint is exact."""
 
 import os
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
 
+_ABORTING = [signal.SIGINT, signal.SIGTERM]  # when one comes a second time
+# SIGUSR2 is how submitit warns of preemption.
+_SIGNALS = _ABORTING if sys.platform == "win32" else [*_ABORTING, signal.SIGUSR2]
 _NOTICE = b"\nStopping after this round, to save. Interrupt again to stop at once.\n"
 
 
@@ -18,7 +22,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _SIGNALS:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 
@@ -31,5 +35,7 @@ class Interrupts:
             self.received, self._first_at = number, time.monotonic()
             with suppress(OSError):  # Ctrl-C ends the `tee` in `rlrun 2>&1 | tee` too
                 os.write(2, _NOTICE)  # `print` is not safe inside a handler
-        elif time.monotonic() - self._first_at > 0.5:  # a parent may pass the same one on at once
+            return
+        is_repeated = number in _ABORTING and number in (self.received, signal.SIGINT)
+        if is_repeated and time.monotonic() - self._first_at > 0.5:  # a parent may pass one on
             raise KeyboardInterrupt

@@ -14,6 +14,7 @@ from rlrun.core.errors import Refusal, RunError
 from rlrun.core.imports import find_modules_in_working_directory
 from rlrun.core.interfaces import Actor
 from rlrun.core.records import Rollout
+from rlrun.workers.orders import Order
 
 # Read by torch and the BLAS libraries as they load. The cores are shared out by worker.
 ONE_THREAD = dict.fromkeys(
@@ -27,7 +28,7 @@ class WorkerError(Exception):
 
 @dataclass(slots=True)
 class Reply:
-    rollout: Rollout | None
+    answer: Any
     error: Exception | None
     warnings: list[tuple[str, int, str]]  # logger, level, message
 
@@ -50,17 +51,17 @@ class Host:
         find_modules_in_working_directory()
 
     def call(self, method: str, *arguments: Any) -> bytes:
-        """Runs `start`, `work` or `close`, and returns a pickled `Reply`."""
+        """Runs `start`, `work`, `obey` or `close`, and returns a pickled `Reply`."""
         warnings: list[tuple[str, int, str]] = []
         error: Exception
         try:
             try:
-                rollout = getattr(self, method)(*arguments)
+                answer = getattr(self, method)(*arguments)
             finally:
                 while not self._records.empty():
                     record = self._records.get()
                     warnings.append((record.name, record.levelno, record.getMessage()))
-            return bytes(cloudpickle.dumps(Reply(rollout, None, warnings)))
+            return bytes(cloudpickle.dumps(Reply(answer, None, warnings)))
         except Refusal as refusal:
             error = Refusal(str(refusal))
         except RunError as fault:
@@ -72,14 +73,26 @@ class Host:
         return pickle.dumps(Reply(None, error, warnings))
 
     def start(self) -> None:
-        self._actor = pickle.loads(self._make_actor)()
+        make_actor, orders = pickle.loads(self._make_actor)
+        self._actor = make_actor()
+        for order in orders:
+            self._carry_out(order)
 
     def work(self, weights: bytes, rows: int, steps: int) -> Rollout:
-        if self._actor is None:  # a replacement starts on its first request
-            self.start()
-        assert self._actor is not None
-        return self._actor.work(pickle.loads(weights), rows, steps)
+        return self._started().work(pickle.loads(weights), rows, steps)
+
+    def obey(self, order: bytes) -> list[Any]:
+        return self._carry_out(pickle.loads(order))
 
     def close(self) -> None:
         if self._actor is not None:
             self._actor.close()
+
+    def _carry_out(self, order: Order) -> list[Any]:
+        return [answer for envs in self._started().envs for answer in order.carry_out(envs)]
+
+    def _started(self) -> Actor:
+        if self._actor is None:  # a replacement starts on its first request
+            self.start()
+        assert self._actor is not None
+        return self._actor

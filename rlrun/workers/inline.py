@@ -1,9 +1,11 @@
 """No workers at all: the envs step in the learner's process, with the learner's own policy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rlrun.core.records import Rollout, State
 from rlrun.experience.collector import Collector
+from rlrun.workers.orders import Order, Orders
 
 
 class InlineWorkers:
@@ -13,6 +15,7 @@ class InlineWorkers:
         """There is one collector, unless the user's own strategy steps each env by itself."""
         self._collectors = collectors
         self._rollout_steps, self._total_steps = rollout_steps, total_steps
+        self._orders = Orders()
 
     def start(self) -> None:
         pass
@@ -25,13 +28,22 @@ class InlineWorkers:
         rows_left = -((steps - self._total_steps) // len(collector.envs.ids))
         return collector.collect(min(self._rollout_steps, rows_left), steps)
 
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        return self._give(Order("call", name, arguments))
+
+    def set(self, name: str, value: Any) -> None:
+        self._give(Order("set", name, [value]))
+
     def metrics(self) -> dict[str, float]:
         return {}
 
     def state_dict(self) -> State:
-        return {"collectors": [collector.state_dict() for collector in self._collectors]}
+        collectors = [collector.state_dict() for collector in self._collectors]
+        return {"collectors": collectors, **self._orders.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
+        for order in self._orders.load_state_dict(state):
+            self._carry_out(order)
         # A run that had remote workers saved no envs, and goes on with fresh episodes.
         for collector, saved in zip(self._collectors, state.get("collectors", []), strict=False):
             collector.load_state_dict(saved)
@@ -39,3 +51,11 @@ class InlineWorkers:
     def close(self) -> None:
         for collector in self._collectors:
             collector.envs.close()
+
+    def _give(self, order: Order) -> list[Any]:
+        answers = self._carry_out(order)
+        self._orders.add(order)
+        return answers
+
+    def _carry_out(self, order: Order) -> list[Any]:
+        return [answer for one in self._collectors for answer in order.carry_out(one.envs)]

@@ -15,9 +15,9 @@ import cloudpickle
 
 from rlrun.core.errors import RunError
 from rlrun.core.interfaces import Actor
-from rlrun.core.records import Rollout
 from rlrun.workers.backend import Backend, Handle
 from rlrun.workers.host import Reply
+from rlrun.workers.orders import Order, Orders
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ class Pool:
     ) -> None:
         self.generation = 0
         self.restarts = 0
+        self.orders = Orders()
         self._backend = backend
         self._is_open = False
         self._make_actor = make_actor
@@ -70,24 +71,41 @@ class Pool:
 
     def start(self) -> None:
         self.connect()
-        for index in range(len(self._shares)):
+        for index in range(len(self._workers), len(self._shares)):
             self._workers.append(_Worker(self._launch(index)))
             self.send(index, "start")
 
     def wait_until_ready(self) -> None:
-        while not all(worker.started for worker in self._workers):
+        while any(worker.pending and not worker.started for worker in self._workers):
             index, _ = self.receive()
             if not self._workers[index].started:
                 self.send(index, "start")
+
+    def give(self, order: Order) -> list[Any]:
+        """What each env returned. No other request may be in flight."""
+        self.start()
+        self.wait_until_ready()
+        sent, answers = cloudpickle.dumps(order), dict[int, list[Any]]()
+        for index in range(len(self._workers)):
+            self.send(index, "obey", sent)
+        while len(answers) < len(self._workers):
+            index, answer = self.receive()
+            if answer is None:
+                self.send(index, "obey", sent)
+            else:
+                answers[index] = answer
+        self.orders.add(order)
+        return [answer for index in sorted(answers) for answer in answers[index]]
 
     def send(self, index: int, method: str, *arguments: Any) -> None:
         worker = self._workers[index]
         worker.deadline = self._now() + self._timeout + (0 if worker.started else _SECONDS_TO_START)
         worker.pending = worker.handle.call(method, *arguments)
-        worker.pending.add_done_callback(lambda _: self._arrivals.put(index))
+        arrivals = self._arrivals
+        worker.pending.add_done_callback(lambda _: arrivals.put(index))
 
-    def receive(self) -> tuple[int, Rollout | None]:
-        """The next worker to answer, and its rollout: None if it was lost and has been replaced."""
+    def receive(self) -> tuple[int, Any]:
+        """The next worker to answer, and its answer: None if it was lost and has been replaced."""
         index = self._next_arrival()
         worker = self._workers[index]
         answered, worker.pending = worker.pending, None
@@ -103,11 +121,19 @@ class Pool:
         if reply.error is not None:
             raise reply.error
         worker.started = True
-        if reply.rollout is not None:
+        if reply.answer is not None:
             worker.losses = 0
-        return index, reply.rollout
+        return index, reply.answer
 
     def close(self) -> None:
+        try:
+            self.dismiss()
+        finally:
+            self._backend.close()
+            self._is_open = False
+
+    def dismiss(self) -> None:
+        self._arrivals = SimpleQueue()
         workers, self._workers = self._workers, []
         try:
             closing = [worker.handle.call("close") for worker in workers if worker.started]
@@ -115,12 +141,10 @@ class Pool:
         finally:
             for worker in workers:
                 worker.handle.kill()
-            self._backend.close()
-            self._is_open = False
 
     def _launch(self, index: int) -> Handle:
         make_actor = partial(self._make_actor, self._shares[index], self.generation)
-        return self._backend.launch(cloudpickle.dumps(make_actor))
+        return self._backend.launch(cloudpickle.dumps((make_actor, self.orders.given)))
 
     def _next_arrival(self) -> int:
         while True:

@@ -71,6 +71,7 @@ def _serve(pipe: Connection, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the learner decides what Ctrl-C means
     if sys.platform != "win32":
         os.setsid()  # and what a SIGTERM to its process group means
+        signal.signal(signal.SIGUSR2, lambda *_: None)  # SLURM warns every process of a job
     threading.Thread(target=_end_with_learner, args=(lifeline,), daemon=True).start()
     with suppress(EOFError, OSError):
         host = Host(pipe.recv_bytes())

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from math import ceil
+from math import ceil, inf
 from statistics import fmean
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from rlrun.core.batch import Batch
 from rlrun.core.errors import Refusal
 from rlrun.core.records import Rollout, State
 from rlrun.workers.backend import Backend
+from rlrun.workers.orders import Order
 from rlrun.workers.pool import MakeActor, Pool
 from rlrun.workers.process_backend import ProcessBackend
 from rlrun.workers.script_code import with_script_code
@@ -62,7 +63,7 @@ class RemoteWorkers:
             _backend(config, user_modules),
             with_script_code(make_actor, user_modules),
             self._shares,
-            timeout=config["timeout"],
+            timeout=config["timeout"] or inf,
             max_restarts=config["max_restarts"],
         )
         self._get_weights = get_weights
@@ -96,20 +97,34 @@ class RemoteWorkers:
             return _join(self._collect_from_all(steps))
         return _join(self._collect_as_they_arrive(steps))
 
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        return self._give(Order("call", name, arguments))
+
+    def set(self, name: str, value: Any) -> None:
+        self._give(Order("set", name, [value]))
+
     def metrics(self) -> dict[str, float]:
         lags, self._lags = self._lags, []
         lag = {"workers/policy_lag": fmean(lags)} if lags else {}
         return {**lag, "workers/restarts": float(self._pool.restarts)}
 
     def state_dict(self) -> State:
-        return {"generation": self._pool.generation, "restarts": self._pool.restarts}
+        pool = self._pool
+        return {"generation": pool.generation, "restarts": pool.restarts} | pool.orders.state_dict()
 
     def load_state_dict(self, state: State) -> None:
+        self._pool.dismiss()  # an order in `on_run_start` has started some, on streams already used
+        self._pool.orders.load_state_dict(state)
         self._pool.generation = state.get("generation", 0) + 1
         self._pool.restarts = state.get("restarts", 0)
 
     def close(self) -> None:
         self._pool.close()
+
+    def _give(self, order: Order) -> list[Any]:
+        while len(self._arrived) < len(self._requests):
+            self._receive()
+        return self._pool.give(order)
 
     def _collect_from_all(self, steps: int) -> list[Rollout]:
         rows = min(self._rollout_steps, ceil((self._total_steps - steps) / self._num_envs))

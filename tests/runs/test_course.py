@@ -50,7 +50,7 @@ def test_the_result_of_a_finished_run(script, capsys):
     seen = []
     result = train("a2c", *script(evaluation=lambda run, found: seen.extend(found.returns)))
     assert result_json(result.run_dir) == {
-        "format": 1,
+        "format": 2,
         "run_id": result.run_id,
         "status": "FINISHED",
         "steps": 200,

@@ -33,7 +33,7 @@ class Scripted:
     close = open
 
     def launch(self, make_actor):
-        actor = pickle.loads(make_actor)()
+        actor = pickle.loads(make_actor)[0]()
 
         def call(method, *arguments):
             future = Future()
