@@ -1,6 +1,6 @@
 """Replay strategies: how rollouts are gathered, and which batches are learned from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -40,6 +40,13 @@ class OnPolicy:
 
     def load_state_dict(self, state: State) -> None:
         pass
+
+    def blocks(self) -> Iterator[State]:
+        """The stored rows, which `state_dict` leaves out, in pieces small enough to copy."""
+        return iter(())
+
+    def load_blocks(self, blocks: Iterable[State] | None) -> None:
+        """Follows `load_state_dict`. None means that the checkpoint does not hold the rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
