@@ -14,6 +14,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["CXX"] = "no-compiler-in-tests"  # so that compile=auto stays eager, unless a test asks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

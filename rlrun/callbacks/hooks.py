@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.algos.loss import Weighted
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
 from rlrun.core.batch import Array, Batch
@@ -40,26 +41,19 @@ class Hooks:
             batch = _checked(batch if result is None else result, batch, method.__qualname__)
         return batch
 
-    def add_terms(self, batch: Batch, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+    def add_terms(
+        self, on_loss: Callable[..., Any], batch: Batch, terms: dict[str, Any]
+    ) -> dict[str, Any]:
         """A returned term that has an existing name replaces it."""
-        for method in self.of["on_loss"]:
-            more = method(self.run, batch, terms)
-            if more is not None and not isinstance(more, Mapping):
-                raise RunError(f'{method.__qualname__} must return a dict, such as {{"mine": x}}.')
-            for name, term in {**terms, **(more or {})}.items():
-                if not isinstance(term, Tensor | Real):
-                    raise RunError(
-                        f"{method.__qualname__} gave the term {name!r} as {type(term).__name__}. "
-                        "A term is a tensor of one number."
-                    )
-                term = torch.as_tensor(term, device=batch.valid.device)
-                if term.numel() != 1:
-                    raise RunError(
-                        f"{method.__qualname__} gave the term {name!r} the shape "
-                        f"{tuple(term.shape)}. A term is one number: take its mean."
-                    )
-                terms[name] = term.reshape(()) if term.ndim else term
-        return terms
+        more = on_loss(self.run, batch, terms)
+        if more is not None and not isinstance(more, Mapping):
+            raise RunError(f'{on_loss.__qualname__} must return a dict, such as {{"mine": x}}.')
+        return {
+            name: Weighted(_one_number(term.term, name, on_loss, batch), term.weight)
+            if isinstance(term, Weighted)
+            else _one_number(term, name, on_loss, batch)
+            for name, term in {**terms, **(more or {})}.items()
+        }
 
     def state_dict(self) -> State:
         return {name: callback.state_dict() for name, callback in self.callbacks.items()}
@@ -67,6 +61,22 @@ class Hooks:
     def load_state_dict(self, state: State) -> None:
         for name, callback in self.callbacks.items():
             callback.load_state_dict(state[name])
+
+
+def _one_number(term: Any, name: str, on_loss: Callable[..., Any], batch: Batch) -> Tensor:
+    if not isinstance(term, Tensor):
+        if not isinstance(term, Real):
+            raise RunError(
+                f"{on_loss.__qualname__} gave the term {name!r} as {type(term).__name__}. "
+                "A term is a tensor of one number."
+            )
+        return torch.as_tensor(term, device=batch.valid.device)
+    if term.numel() != 1:
+        raise RunError(
+            f"{on_loss.__qualname__} gave the term {name!r} the shape {tuple(term.shape)}. "
+            "A term is one number: take its mean."
+        )
+    return (term.reshape(()) if term.ndim else term).to(batch.valid.device)
 
 
 def _checked(result: Any, original: Batch, who: str) -> Batch:

@@ -42,6 +42,7 @@ class Run:
         self.config = config
         self.spec, self.codec, self.reward_threshold = envs.spec, envs.codec, envs.reward_threshold
         self.model, self.policy = algorithm.model, algorithm.policy
+        self.model.codec = envs.codec
         self.steps = 0
         self.stopped = False
         self._optimizer, self._metrics = optimizer, metrics

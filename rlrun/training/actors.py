@@ -33,6 +33,6 @@ class GradientActor(RolloutActor):
         run.steps = steps + rollout.steps
         self.learner.algorithm.advance(steps)
         rollout.batch = self.hooks.postprocess(rollout.batch)
-        update = self.learner.learn(rollout.batch)
+        update = self.learner.learn(self.learner.clip_rewards(rollout.batch))
         rollout.gradient = Gradient(step.arrays, update, self.metrics.drain(), run.stopped)
         return rollout

@@ -34,7 +34,7 @@ class Loop:
         # An A3C worker has run the hook already, before it computed its gradient.
         fresh = rollout.batch if rollout.gradient else hooks.postprocess(rollout.batch)
         learner.step.is_last_round = run.steps >= run.config["total_steps"]
-        for batch in self.replay.batches(fresh, run.steps):
+        for batch in self.replay.batches(learner.clip_rewards(fresh), run.steps):
             update = learner.learn(batch, rollout.gradient)
             self.replay.learned(batch, update)
             hooks.call("on_learn_on_batch", batch, update)

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from rlrun.algos.algorithm import Algorithm
-from rlrun.algos.compiled import require_compiler
 from rlrun.algos.update import GradientOnly, UpdateStep
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
@@ -23,18 +23,18 @@ from rlrun.core.metrics import Metrics
 from rlrun.core.seeding import stream
 from rlrun.envs.make import EnvPool
 from rlrun.experience.collector import Collector
-from rlrun.models.actor_critic import ActorCritic
 from rlrun.training import global_rng
 from rlrun.training.actors import GradientActor, RolloutActor
 from rlrun.training.clock import Clock
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.learner import Learner
 from rlrun.training.loop import Loop
-from rlrun.training.value_scaling import ValueScaling
-from rlrun.wiring.algorithm import build_algorithm, build_optimizer, scales_values
+from rlrun.wiring.algorithm import build_algorithm
 from rlrun.wiring.envs import as_attempts, build_evaluator, training_pool
 from rlrun.wiring.instantiate import instantiate
+from rlrun.wiring.learner import build_learner, compile_if_chosen
 from rlrun.wiring.machine import learning_device
+from rlrun.wiring.optimizer import build_optimizer
 from rlrun.wiring.replay import build_replay, is_search
 from rlrun.workers.inline import InlineWorkers
 
@@ -65,7 +65,7 @@ class ActorFactory:
             for name, callback in _callbacks(values).items()
             if any(overrides(callback, hook) for hook in _WORKER_HOOKS)
         }
-        learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly, True)
+        learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, GradientOnly)
         hooks.run.dir = self.folder
         hooks.call("on_run_start")
         return GradientActor(collector, learner, hooks, metrics)
@@ -100,11 +100,8 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
 
     algorithm = build_algorithm(config, pool.spec, device)
     callbacks = _callbacks(values)
-    compiles = _compiles(values, algorithm, callbacks, notices)
-    flat = device.type == "cpu" and not compiles
-    learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, UpdateStep, flat)
-    if compiles:
-        learner.step.compile()
+    learner, hooks, metrics = _learning(values, pool, algorithm, callbacks, UpdateStep)
+    notices += compile_if_chosen(values, learner)
 
     actors = ActorFactory(config, record_steps=bool(hooks.of["on_episode_step"]))
     collectors = [_collector(values, one, algorithm, actors.record_steps) for one in pools]
@@ -151,52 +148,19 @@ def _callbacks(values: Mapping[str, Any]) -> dict[str, Callback]:
     return callbacks
 
 
-def _compiles(
-    values: Mapping[str, Any],
-    algorithm: Algorithm,
-    callbacks: Mapping[str, Callback],
-    notices: list[str],
-) -> bool:
-    if not values["compile"]:
-        return False
-    require_compiler()
-    in_workers = values["workers"]["backend"] != "inline"
-    obstacles = {
-        "a recurrent model's sequences change shape": algorithm.model.carry_size,
-        "model.trunk is your own code": algorithm.model.options.trunk,
-        "a callback uses on_loss": any(overrides(one, "on_loss") for one in callbacks.values()),
-        "workers compute the gradients": in_workers
-        and values["algo"]["needs"]["workers"] == "gradients",
-    }
-    reason = next((reason for reason, applies in obstacles.items() if applies), None)
-    if reason:
-        notices.append(f"compile=true: the update step runs uncompiled, because {reason}")
-    return reason is None
-
-
 def _learning(
     values: Mapping[str, Any],
     pool: EnvPool,
     algorithm: Algorithm,
     callbacks: Mapping[str, Callback],
     step_class: type[UpdateStep],
-    flat: bool,
 ) -> tuple[Learner, Hooks, Metrics]:
-    metrics, optimizer = Metrics(), build_optimizer(values, algorithm, flat=flat)
+    metrics, optimizer = Metrics(), build_optimizer(values["algo"], algorithm)
     hooks = Hooks(callbacks, Run(values, pool, algorithm, optimizer, metrics))
     hooks.call("on_setup")
-    add_terms = hooks.add_terms if hooks.of["on_loss"] else None
-    scaling = None
-    if scales_values(values):
-        assert isinstance(algorithm.model, ActorCritic)
-        scaling = ValueScaling(
-            algorithm.model,
-            by_returns=values["algo"]["normalize_rewards"],
-            gamma=values["algo"]["gamma"],
-            envs=values["num_envs"],
-        )
-    step = step_class(algorithm, optimizer, metrics.add, add_terms)
-    return Learner(algorithm, step, scaling), hooks, metrics
+    add_terms = [partial(hooks.add_terms, method) for method in hooks.of["on_loss"]]
+    learner = build_learner(values, algorithm, optimizer, metrics, add_terms, step_class)
+    return learner, hooks, metrics
 
 
 def _collector(
