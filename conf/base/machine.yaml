@@ -1,4 +1,4 @@
 # @package _global_
 device: cpu  # where learning runs: cpu, cuda or cuda:N
 threads: null  # torch threads; null chooses by the model's size
-compile: false  # compile the update step: true, false, or auto where the run repays it
+compile: auto  # compile the update step: true, false, or auto where the run repays it

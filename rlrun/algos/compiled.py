@@ -106,7 +106,3 @@ def _users_line(frames: Sequence[FrameSummary]) -> str:
 
 
 _INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-
-
-def require_compiler() -> None:
-    pass

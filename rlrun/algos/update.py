@@ -36,8 +36,7 @@ class UpdateStep:
         add_terms: Sequence[AddTerms] = (),
     ) -> None:
         self.algorithm, self.optimizer = algorithm, optimizer
-        self.metrics = getattr(metrics, "__self__", metrics)
-        self.add_terms = [add_terms] if callable(add_terms) else add_terms or ()
+        self.metrics, self.add_terms = metrics, add_terms
         self.compiled: Compiled[_Result] | None = None
         self.count = 0  # gradient steps so far
         self.is_last_round = False  # whose shorter batch is not worth compiling for

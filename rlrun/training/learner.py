@@ -54,9 +54,13 @@ class Learner:
         else:
             self.step.apply(gradient.arrays)
             update = gradient.update
+        self.record(batch, update)
+        return update
+
+    def record(self, batch: Batch, update: Update) -> None:
+        """Counts a batch that has been learned from."""
         self.algorithm.updates += 1
         self._recent.append((update, self.algorithm.critic_rows(batch)))
-        return update
 
     def observe(self, fresh: Batch, envs: list[int]) -> None:
         """Updates the running statistics. It comes after learning, which must use the old ones."""

@@ -98,9 +98,3 @@ def _check_actions(config: RunConfig, spec: EnvSpec) -> None:
             f"{algo} squashes actions into their bounds, and those of {env} are unbounded. Give "
             "its action space finite bounds, as in Box(-1, 1, shape), or use algo=ppo."
         )
-
-
-def build_optimizer(values: Mapping[str, Any], algorithm: Algorithm, *, flat: bool) -> Any:
-    from rlrun.wiring import optimizer
-
-    return optimizer.build_optimizer(values["algo"], algorithm)
