@@ -2,10 +2,19 @@
 env:
   id: ???  # a Gymnasium or PettingZoo id, or module:name
   kwargs: {}  # constructor arguments
+  preprocessing: null  # a family's standard wrapper, beneath env.wrappers: {_target_: module.Class}
   wrappers: []  # in order: module:Class, or {_target_: module.Class, argument: value}
-  log_info: []  # info keys logged at the end of each episode
+  score: inner  # reported returns: inner (the task's own), or outer (what the agent was given)
+  log_info: []  # info keys logged at the end of each episode; a.b is info["a"]["b"]
   info_keys: []  # info keys copied into batch.extras at every step
   requires: {}  # modules to import first, each with the package that brings it
+  images: auto  # which Boxes are images: auto, bytes (only uint8 and bool ones, unstacked) or none
+  channels: auto  # an image's channel axis: auto, first or last
+  seed_every: null  # least steps between seeded resets; null is 0, and 5,000 for ALE's slow seeding
+  processes: 0  # subprocesses that step the training envs, with equal results; 0 is none
+  covers: null  # in a family's file: a regular expression for the bare ids that choose it
+  model: null  # in an env's file: the model to use when none is chosen
   state:
     source: auto  # the global state for critic=central: auto, env, info, obs or joined
     key: state  # its key in info, or in a Dict observation
+    flat: false  # one vector for the whole team, even where each agent has a state or it is an image

@@ -68,6 +68,7 @@ class Rollout:
     env_seconds: float = 0.0
     acting_seconds: float = 0.0
     gradient: Gradient | None = None
+    writes: list[Any] = field(default_factory=list)  # what a Search chose to store
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,3 +77,5 @@ class Evaluation:
     lengths: list[int]
     mean: float
     std: float
+    info: dict[str, float] = field(default_factory=dict)  # the mean of each `env.log_info` key
+    cut: int = 0  # episodes that `eval.max_steps` ended

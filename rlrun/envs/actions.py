@@ -45,7 +45,7 @@ class ActionLayout:
         self.bounded = np.isfinite(self.low) & np.isfinite(self.high)
         low, high = np.where(self.bounded, self.low, -1), np.where(self.bounded, self.high, 1)
         self.center, self.scale = (high + low) / 2, (high - low) / 2
-        self._plain_start = int(space.start) if isinstance(space, Discrete) else None
+        self._plain_start = int(self.start[0]) if _is_plain_index(space) else None
         own = ActionSpec(self.choices, len(self.low), bool(self.bounded.all()))
         if not own.size:
             raise Refusal(f"The env's action space, {space}, leaves nothing to choose.")
@@ -96,7 +96,7 @@ class ActionLayout:
         if isinstance(self.space, Box):
             return _split(self._columns(rows)[0])
         columns = [
-            column.tolist() if isinstance(leaf, Discrete) else _split(column)
+            _values(column, leaf)
             for column, (_, leaf) in zip(self._columns(rows), self.leaves, strict=True)
         ]
         return [assemble(self.space, iter(parts)) for parts in zip(*columns, strict=True)]
@@ -152,6 +152,17 @@ def share_action_spec(layouts: Sequence[ActionLayout]) -> ActionSpec:
 
 def _joined(parts: Sequence[Any], dtype: Any) -> Array:
     return np.concatenate([np.zeros(0, dtype), *(np.ravel(part).astype(dtype) for part in parts)])
+
+
+def _is_plain_index(space: Space[Any]) -> bool:
+    return isinstance(space, Discrete) and space.dtype == np.int64
+
+
+def _values(column: Array, leaf: Leaf) -> list[Any]:
+    """A Discrete's are Python's integers, unless it declares a dtype of its own."""
+    if isinstance(leaf, Discrete):
+        return list(column.tolist() if _is_plain_index(leaf) else column)
+    return _split(column)
 
 
 def _split(column: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from math import prod
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from rlrun.core.batch import Array, Obs
 from rlrun.core.errors import RunError
 from rlrun.core.spec import EnvSpec
 from rlrun.envs.actions import ActionLayout, share_action_spec
+from rlrun.envs.images import NO_IMAGES, ImageRule
 from rlrun.envs.observations import ObservationLayout, share_observation_spec
 from rlrun.envs.spaces import Mismatch, space_from_json, space_to_json
 from rlrun.envs.state import MASK_KEY, GlobalState, joined_state
+from rlrun.released.codec import complete_codec
 
 SINGLE_AGENT = "agent"
 LATE_MASK = (
@@ -35,48 +37,63 @@ class Codec:
         agents: Sequence[Any] | None = None,  # PettingZoo's names; None for Gymnasium
         masked: bool = False,
         state: GlobalState | None = None,
+        rule: ImageRule | None = None,
     ) -> None:
         self.multi_agent = agents is not None
         self.agents = [SINGLE_AGENT] if agents is None else list(agents)
-        self.observation_layouts = [ObservationLayout(space) for space in observation_spaces]
+        self.observation_layouts = [ObservationLayout(space, rule) for space in observation_spaces]
         self.action_layouts = [ActionLayout(space) for space in action_spaces]
         self.state = state
         obs = share_observation_spec(self.observation_layouts)
         action = share_action_spec(self.action_layouts)
         if state is not None and state.source == "joined":
-            width = prod(obs.local_shape) + (obs.vector_size if obs.images else 0)
-            state.shape = (len(self.agents) * width,)
+            state.shape = (len(self.agents) * obs.size,)
         shown = state and (
-            state.layout or ObservationLayout(Box(-np.inf, np.inf, state.shape), find_images=False)
+            state.layout or ObservationLayout(Box(-np.inf, np.inf, state.shape), NO_IMAGES)
         )
+        self._pieces = len(self.agents) if state and state.per_agent else 1
         padded = not all(layout.full_mask.all() for layout in self.action_layouts)
         self.spec = EnvSpec(
             obs,
             action,
             tuple(map(str, self.agents)),
-            0 if state is None else state.size,
+            0 if state is None else state.size * self._pieces,
             bool(action.choices) and (masked or padded),
+            state=shown.spec if shown else None,
+            state_per_agent=bool(state and state.per_agent),
+            state_at_reset=state is None or state.at_reset,
             observation_spaces=tuple(observation_spaces),
             observation_parts=tuple(layout.parts for layout in self.observation_layouts),
             state_space=shown.space if shown else None,
             state_parts=shown.parts if shown else (),
         )
+        self.tells_who_acts = state is not None and len(self.agents) > 1
         self._positions = {agent: position for position, agent in enumerate(self.agents)}
 
     def encode(self, obs: Any, info: Any = None, state: Any = None) -> tuple[Obs, Array]:
         """One env's observation, leading with [N], and which agents it holds."""
-        observations = self.by_position(obs)
+        observations = self.by_position(obs, others=True)
+        if not observations:
+            self.by_position(obs)  # which names the keys that came
         alive = np.array([position in observations for position in range(len(self.agents))])
+        state = self.state_beside(obs) if state is None else state
         return self.pack(observations, info, state, observations)[0], alive
 
-    def by_position(self, values: Any) -> dict[int, Any]:
-        """The env's observations or actions, keyed by place on the agent axis."""
+    def by_position(self, values: Any, *, others: bool = False) -> dict[int, Any]:
+        """A dict of the env's, keyed by place on the agent axis; it may hold `others` as well."""
         if not self.multi_agent:
             return {0: values}
-        if not isinstance(values, Mapping) or not values.keys() <= self._positions.keys():
-            found = list(values) if isinstance(values, Mapping) else type(values).__name__
-            raise Mismatch(f"Expected a dict keyed by the agents {self.agents}, but got {found}.")
-        return {self._positions[agent]: value for agent, value in values.items()}
+        places = self._positions
+        if isinstance(values, Mapping):
+            found = {places[agent]: value for agent, value in values.items() if agent in places}
+            if others or len(found) == len(values):
+                return found
+        came = list(values) if isinstance(values, Mapping) else type(values).__name__
+        raise Mismatch(f"Expected a dict keyed by the agents {self.agents}, but got {came}.")
+
+    def state_beside(self, observations: Any) -> Any:
+        """The state, where it is a key of PettingZoo's observations that is no agent."""
+        return self.state.find([observations], ()) if self.state and self.multi_agent else None
 
     def agent_info(self, info: Any, position: int) -> Mapping[str, Any]:
         if info and self.multi_agent:
@@ -109,6 +126,8 @@ class Codec:
             if mask is not None:
                 gave_mask.add(position)
         obs.state = self._state(obs, observations, info, state)
+        if self.tells_who_acts:
+            obs.alive = np.array([position in acting for position in range(count)])
         return obs, gave_mask
 
     def who(self, position: int) -> str:
@@ -126,16 +145,27 @@ class Codec:
         return layout.full_mask
 
     def _state(self, obs: Obs, observations: Mapping[int, Any], info: Any, value: Any) -> Array:
-        if self.state is None:
+        state = self.state
+        if state is None:
             return None
-        if value is None and self.state.source == "joined":
+        if value is None and state.source == "joined":
             vector = None if obs.vector is None else obs.vector[None]
             return joined_state(self.spec.obs, obs.local[None], vector)[0]
+        own: dict[int, Any] = {}
         if value is None:
-            positions = sorted(observations)
-            infos = [*(self.agent_info(info, position) for position in positions), info]
-            value = self.state.find([observations[position] for position in positions], infos)
-        return None if value is None else self.state.encode(value)
+            for position in sorted(observations):
+                found = state.find([observations[position]], [self.agent_info(info, position)])
+                if found is not None:
+                    own[position] = found
+            value = next(iter(own.values()), state.find((), [info]))
+        elif state.per_agent and isinstance(value, Mapping) and value.keys() <= set(self.agents):
+            own = self.by_position(value)
+            value = next(iter(own.values()), None)
+        if value is None:
+            return None
+        if not state.per_agent:
+            return state.encode(value)
+        return np.concatenate([state.encode(own.get(p, value)) for p in range(self._pieces)])
 
     def decode_action(self, action: Array, alive: Array) -> Any:
         if not self.multi_agent:
@@ -159,28 +189,35 @@ class Codec:
             "observations": [space_to_json(layout.space) for layout in self.observation_layouts],
             "actions": [space_to_json(layout.space) for layout in self.action_layouts],
             "masked": self.spec.masked,
+            "rule": asdict(self.observation_layouts[0].rule),
             "state": state
             and {
                 "source": state.source,
                 "key": state.key,
                 "shape": list(state.shape),
                 "space": state.layout and space_to_json(state.layout.space),
+                "rule": state.layout and asdict(state.layout.rule),
+                "per_agent": state.per_agent,
+                "at_reset": state.at_reset,
             },
         }
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Codec:
-        state = None
+        data, state = complete_codec(data), None
         if saved := data["state"]:
             state = GlobalState(saved["source"], saved["key"], tuple(saved["shape"]))
+            state.per_agent, state.at_reset = saved["per_agent"], saved["at_reset"]
             if saved["space"]:
-                state.layout = ObservationLayout(space_from_json(saved["space"]), find_images=False)
+                space = space_from_json(saved["space"])
+                state.layout = ObservationLayout(space, ImageRule(**saved["rule"]))
         return Codec(
             [space_from_json(space) for space in data["observations"]],
             [space_from_json(space) for space in data["actions"]],
             agents=data["agents"],
             masked=data["masked"],
             state=state,
+            rule=ImageRule(**data["rule"]),
         )
 
 

@@ -20,24 +20,33 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class GymnasiumPool(LoopedPool):
+    def _spaces(self, env: Any) -> tuple[list[Any], list[Any]]:
+        return [env.observation_space], [env.action_space]
+
     def _describe_from(self, starts: list[tuple[Any, Any]]) -> None:
-        env = self._envs[0]
         masked = any(find_mask(obs, info) is not None for obs, info in starts)
-        self._describe([env.observation_space], [env.action_space], None, [starts[0][1]], masked)
+        self._describe(*self._spaces(self._envs[0]), None, starts[0], masked)
         self._gives_mask = {0} if self.spec.masked else set()
         self._step_methods = [env.step for env in self._envs]
         self._encode_many = self.codec.observation_layouts[0].encode_many
         self._decode_many = self.codec.action_layouts[0].decode_many
-        self._return_cells: Any = self._returns[:, 0].data  # indexed faster than the array
+        self._return_cells: Any = self._episodes.returns[:, 0].data  # quicker to index
         self.alive = self._everyone
 
-    def _begin(self, starts: list[tuple[Any, Any]]) -> None:
+    def _begin(self, starts: list[tuple[Any, Any]], first: Array = None) -> None:
         observations, infos = zip(*starts, strict=True)
-        self.obs = self._observe_many(self._indices, observations, infos, ())
-        self.first = self._everyone
+        self.first = self._everyone if first is None else first
+        starting = np.flatnonzero(self.first).tolist()
+        self.obs = self._observe_many(self._indices, observations, infos, (), starting)
         self._observations: Sequence[Any] = observations  # as the envs gave them
 
-    def step(self, action: Array) -> Outcome:
+    def current(self, column: int) -> Any:
+        return self._observations[column]
+
+    def _play_at_random(self, env: Any) -> bool:
+        return any(env.step(env.action_space.sample())[2:4])
+
+    def _step(self, action: Array) -> Outcome:
         actions = self._decode_many(self._log_action(action))
         before = deepcopy((self._observations, actions)) if self.record_steps else None
         results = list(map(call, self._step_methods, actions))
@@ -65,15 +74,20 @@ class GymnasiumPool(LoopedPool):
             outcome.terminated, outcome.truncated = self._nobody.copy(), self._nobody.copy()
             for index in ended:
                 (outcome.terminated if terminations[index] else outcome.truncated)[index] = True
-                outcome.episodes.append(self._end_episode(index, (0,), (infos[index],)))
-            self._reset_ended(ended)
+            self._reset_ended(ended, infos, outcome)
             self.first = outcome.terminated | outcome.truncated
         return outcome
 
-    def _reset_ended(self, ended: Sequence[int]) -> None:
-        starts = [self._reset_env(index, self._draw_seed(index)) for index in ended]
+    def _reset_ended(self, ended: Sequence[int], infos: Sequence[Any], outcome: Outcome) -> None:
+        starts = []
+        for index in ended:
+            ending = self._episodes.ending(index, self._clock, {0: infos[index]})
+            start, episodes = self._next_episode(index, ending)
+            starts.append(start)
+            outcome.episodes += episodes
         observations, infos = zip(*starts, strict=True)
-        self.obs = with_rows(self.obs, ended, self._observe_many(ended, observations, infos, ()))
+        fresh = self._observe_many(ended, observations, infos, (), ended)
+        self.obs = with_rows(self.obs, ended, fresh)
         self._observations = list(self._observations)
         for index, observation in zip(ended, observations, strict=True):
             self._observations[index] = observation
@@ -84,6 +98,7 @@ class GymnasiumPool(LoopedPool):
         observations: Sequence[Any],
         infos: Sequence[Any],
         ended: Sequence[int],
+        starting: Sequence[int] = (),
     ) -> Obs:
         """All envs at once where that is possible and nothing is wrong; else env by env."""
         masked = self.spec.masked
@@ -94,12 +109,12 @@ class GymnasiumPool(LoopedPool):
             except Mismatch:
                 pass
             else:
-                floats = local if vector is None else vector
-                if floats.itemsize == 1 or all_finite(floats):
+                is_finite = local.itemsize == 1 or all_finite(local)
+                if is_finite and (vector is None or all_finite(vector)):
                     return Obs(local, None, mask, vector)
         rows = [
-            self._observe(index, {0: observation}, info, () if index in ended else (0,))
-            for index, observation, info in zip(indices, observations, infos, strict=True)
+            self._observe(index, {0: one}, info, () if index in ended else (0,), index in starting)
+            for index, one, info in zip(indices, observations, infos, strict=True)
         ]
         return self._check_obs(Obs.stack(rows), indices)
 
@@ -128,16 +143,20 @@ class GymnasiumPool(LoopedPool):
         return reward
 
     def _replay(self, actions: list[Array]) -> bool:
-        latest = self._rewind(actions)
+        latest, first = [], self._everyone.copy()
         for index, rows in enumerate(actions):
-            for action in self._decode_many(rows):
-                observation, reward, terminated, truncated, info = self._envs[index].step(action)
+            now: Any = self._rewind(index)
+            for action in self._retrace(index, rows):
+                result = self._step_methods[index](self._decode_many(action)[0])
+                observation, reward, terminated, truncated, info = result
+                self._episodes.returns[index] += self._reward(index, reward)
+                now, first[index] = (observation, info), terminated or truncated
                 if terminated or truncated:
-                    return False
-                self._returns[index] += self._reward(index, reward)
-                latest[index] = observation, info
-        self._begin(latest)
-        self.first = np.array([[len(rows) == 0] for rows in actions])
+                    ending = self._episodes.ending(index, self._clock, {0: info})
+                    if (now := self._replayed_reset(index, ending)) is None:
+                        return False
+            latest.append(now)
+        self._begin(latest, first)
         return True
 
 

@@ -1,5 +1,6 @@
 """Looking through an env's wrappers."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -15,20 +16,68 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
+def kind(env: Any) -> str:
+    """Told by attributes, so that a Gymnasium run need not import PettingZoo."""
+    if hasattr(env, "send") and hasattr(env, "recv"):  # EnvPool's envs subclass gymnasium.Env
+        return "vector"
+    if isinstance(env, gymnasium.Env):
+        return "single"
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "single_action_space"):
+        return "vector"
+    if hasattr(env, "agent_iter"):
+        return "aec"
+    return "parallel" if callable(getattr(env, "action_space", None)) else ""
+
+
+def envpool_config(env: Any) -> Mapping[str, Any] | None:
+    """The settings of an EnvPool env; None for any other."""
+    inner = layers(env)[-1]
+    config = getattr(inner, "config", None) if hasattr(inner, "recv") else None
+    return config if isinstance(config, Mapping) else None
+
+
+def emulator(env: Any) -> Any:
+    """The ALE interface of a single Atari env; None for any other."""
+    ale = vars(layers(env)[-1]).get("ale")
+    return ale if hasattr(ale, "getEpisodeFrameNumber") else None
+
+
 def time_limit(env: Any) -> int | None:
-    """The outermost limit that the env declares on an episode's steps."""
+    """The largest limit that any layer declares, since a wrapper may end an episode early."""
+    declared = [(envpool_config(env) or {}).get("max_episode_steps")]
+    if ale := emulator(env):
+        declared.append(ale.getInt("max_num_frames_per_episode"))  # a step is a frame or more
     for layer in layers(env):
-        declared = [getattr(layer, name, None) for name in ("max_episode_steps", "max_cycles")]
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
-            declared.append(layer._max_episode_steps)
-        elif isinstance(layer, gymnasium.vector.VectorEnv) and layer.spec is not None:
-            declared += [layer.spec.kwargs.get("max_episode_steps"), layer.spec.max_episode_steps]
-        for limit in declared:
-            if isinstance(limit, int) and limit > 0:
-                return limit
-    return None
+        names = ("max_episode_steps", "_max_episode_steps", "max_cycles")
+        declared += [getattr(layer, name, None) for name in names]
+        if type(layer).__module__.startswith("minigrid."):
+            declared.append(getattr(layer, "max_steps", None))
+        spec = vars(layer).get("spec")
+        if isinstance(spec, gymnasium.envs.registration.EnvSpec) and kind(layer) == "vector":
+            declared.append(spec.kwargs.get("max_episode_steps", spec.max_episode_steps))
+    # The largest int32 is EnvPool's way to say none.
+    return max((n for n in declared if isinstance(n, int) and 0 < n < 2**31 - 1), default=None)
 
 
 def reward_threshold(env: Any) -> float | None:
     threshold = getattr(getattr(layers(env)[-1], "spec", None), "reward_threshold", None)
     return None if threshold is None else float(threshold)
+
+
+def wrapper_warnings(env: Any) -> list[str]:
+    """What the user must know of wrappers that rlrun cannot make right."""
+    found = []
+    for layer in layers(env):
+        name = type(layer).__name__
+        if "obs_rms" in vars(layer):
+            found.append(
+                f"The wrapper {name} keeps running statistics, which evaluation, checkpoints and "
+                "the loaded agent do not get. Leave it out, and use model.normalize=true."
+            )
+        if vars(layer).get("terminal_on_life_loss"):
+            found.append(
+                f"{name}(terminal_on_life_loss=True) starts a new game at each lost life, so "
+                "episode/return is one life's score. Evaluation plays whole games, and env=atari "
+                "does both."
+            )
+    return found

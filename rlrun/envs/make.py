@@ -3,23 +3,32 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from rlrun.core.errors import Refusal
-from rlrun.core.imports import resolve
+from rlrun.core.imports import find_modules_in_working_directory, resolve
 from rlrun.core.seeding import stream
 from rlrun.envs.calling import construct, nearest, parameters, refusing
 from rlrun.envs.gymnasium_pool import GymnasiumPool
+from rlrun.envs.images import ImageRule
+from rlrun.envs.layers import envpool_config, kind, layers
 from rlrun.envs.lookup import Maker, find_maker
 from rlrun.envs.pettingzoo_pool import PettingZooPool
 from rlrun.envs.pool import EnvPool, PoolOptions
-from rlrun.envs.state import SOURCES
+from rlrun.envs.state import SOURCES, NeedsAStep
+from rlrun.envs.surroundings import Surroundings
 from rlrun.envs.vector_pool import VectorPool, env_count
+from rlrun.envs.vector_scores import overhearing, was_overheard
 
 __all__ = ["EnvPool", "make_envs"]
+
+# What importing each env did to the process. It happens once, and holds for every later copy.
+_IMPORTED: dict[str, Surroundings] = {}
 
 
 def make_envs(
@@ -33,10 +42,12 @@ def make_envs(
 ) -> EnvPool:
     """One env for each of `ids`, already reset. Raises Refusal if the config cannot be served."""
     env_id, subject = str(config["id"]), f"env={config['id']}"
-    options = _options(config, seed, purpose, with_state)
-    wrappers = _entry(config, "wrappers", list, "[module:Class]")
+    options = pool_options(config, seed, purpose, with_state)
     kwargs = dict(_entry(config, "kwargs", dict, "{name: value}"))
-    maker = find_maker(env_id, _entry(config, "requires", dict, "{module: package}"))
+    find_modules_in_working_directory()
+    with (imported := _IMPORTED.setdefault(env_id, Surroundings())):
+        maker = find_maker(env_id, _entry(config, "requires", dict, "{module: package}"))
+        wrappers = _wrappers(config)
     if render:
         kwargs["render_mode"] = "rgb_array"
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # frames need no display or sound
@@ -44,32 +55,68 @@ def make_envs(
 
     with ExitStack() as on_failure:
         envs: list[Any] = []
-        on_failure.callback(lambda: [env.close() for env in envs if _kind(env)])
+        on_failure.callback(lambda: [env.close() for env in envs if kind(env)])
         native_seed = int(stream(seed, purpose, ids[0]).integers(2**31 - 1))
-        envs.append(_first_env(maker, kwargs, subject, len(ids), native_seed))
-        while _kind(envs[0]) != "vector" and len(envs) < len(ids):
-            envs.append(construct(maker.function, kwargs, subject, maker.constructor))
-        if len(set(map(id, envs))) < len(envs):
-            raise Refusal(f"{subject} returns the same object every time. Make a new env per call.")
-        envs[:] = [_wrapped(env, wrappers, subject) for env in envs]
+        made: list[Any] = []
+        while len(envs) < len(ids) and not (envs and kind(envs[0]) == "vector"):
+            with (surroundings := Surroundings(imported.changed)):
+                if envs:
+                    made.append(construct(maker.function, kwargs, subject, maker.constructor))
+                else:
+                    made.append(_first_env(maker, kwargs, subject, len(ids), native_seed))
+                envs.append(made[-1])
+                if any(env is made[-1] for env in made[:-1]):
+                    raise Refusal(
+                        f"{subject} returns the same object every time. Make a new env per call, "
+                        "or use num_envs=1 with eval.borrow=true."
+                    )
+                envs[-1] = _wrapped(envs[-1], wrappers, subject)
         _check_interface(envs[0], subject)
-        pools = {"single": GymnasiumPool, "parallel": PettingZooPool, "vector": VectorPool}
         with refusing(subject):
-            pool: EnvPool = pools[_kind(envs[0])](envs, ids, options)  # type: ignore[abstract]
+            pool = pool_of(envs, ids, replace(options, surroundings=surroundings))
             if render:
                 pool.render()
         on_failure.pop_all()
     return pool
 
 
-def _entry(config: Mapping[str, Any], key: str, kind: type, form: str) -> Any:
+def pool_of(envs: list[Any], ids: Sequence[int], options: PoolOptions) -> EnvPool:
+    """Resets envs that exist, and makes a pool of them."""
+    pools: dict[str, Any] = {
+        "single": GymnasiumPool,
+        "parallel": PettingZooPool,
+        "vector": VectorPool,
+    }
+    try:
+        with options.surroundings:
+            pool: EnvPool = pools[kind(envs[0])](envs, ids, options)
+            return pool
+    except NeedsAStep:
+        trial = pool_of(envs, ids, replace(options, with_state=False, purpose="trial", log_info=()))
+    trial.record_steps = True
+    step_info = trial.step(_first_legal_action(trial)).steps[0].info
+    return pool_of(envs, ids, replace(options, step_info=step_info or {}))
+
+
+def _first_legal_action(pool: EnvPool) -> Any:
+    spec = pool.spec.action
+    action = np.zeros((*pool.alive.shape, spec.size))
+    if pool.spec.masked:
+        for part, legal in enumerate(np.split(pool.obs.mask, np.cumsum(spec.choices)[:-1], -1)):
+            action[..., part] = legal.argmax(-1)
+    return action
+
+
+def _entry(config: Mapping[str, Any], key: str, expected: type, form: str) -> Any:
     value = config.get(key)
-    if value is not None and not isinstance(value, kind):
+    if value is not None and not isinstance(value, expected):
         raise Refusal(f"env.{key}={value} has the wrong form. Write it as env.{key}={form}.")
-    return value or kind()
+    return value or expected()
 
 
-def _options(config: Mapping[str, Any], seed: int, purpose: str, with_state: bool) -> PoolOptions:
+def pool_options(
+    config: Mapping[str, Any], seed: int, purpose: str, with_state: bool
+) -> PoolOptions:
     state = _entry(config, "state", dict, "{source: info, key: state}")
     source, key = state.get("source", "auto"), str(state.get("key", "state"))
     if source not in SOURCES:
@@ -81,20 +128,20 @@ def _options(config: Mapping[str, Any], seed: int, purpose: str, with_state: boo
         list(dict.fromkeys(map(str, _entry(config, name, list, "[key]"))))
         for name in ("info_keys", "log_info")
     )
-    return PoolOptions(seed, purpose, with_state, source, key, info_keys, log_info)
-
-
-def _kind(env: Any) -> str:
-    """Told by attributes, so that a Gymnasium run need not import PettingZoo."""
-    if hasattr(env, "send") and hasattr(env, "recv"):  # EnvPool's envs subclass gymnasium.Env
-        return "vector"
-    if isinstance(env, gymnasium.Env):
-        return "single"
-    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "single_action_space"):
-        return "vector"
-    if hasattr(env, "agent_iter"):
-        return "aec"
-    return "parallel" if callable(getattr(env, "action_space", None)) else ""
+    return PoolOptions(
+        seed,
+        purpose,
+        with_state,
+        source,
+        key,
+        info_keys,
+        log_info,
+        subject=f"env={config['id']}",
+        inner_score=config.get("score", "inner") == "inner",
+        flat_state=state.get("flat", False),
+        rule=ImageRule(config.get("images", "auto"), config.get("channels", "auto")),
+        seed_every=config.get("seed_every"),
+    )
 
 
 def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, seed: int) -> Any:
@@ -105,51 +152,74 @@ def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, s
         kwargs = {"num_envs": count, **kwargs}
     elif "num_envs" in known:
         kwargs = {"num_envs": count, **({"seed": seed} if "seed" in known else {}), **kwargs}
-    env = construct(function, kwargs, subject, maker.constructor)
-    if _kind(env) != "vector":
+    env = _overheard(function, kwargs, subject, maker.constructor)
+    if kind(env) != "vector":
         return env
-    made, envpool = env_count(env), hasattr(env, "recv")
+    made, envpool = env_count(env), envpool_config(env) is not None
     open_ended = "num_envs" not in kwargs and any(p.kind is p.VAR_KEYWORD for p in known.values())
     wrong_count = f"{subject} made a vector env of {made} envs where {count} are needed."
     if open_ended and (made != count or envpool):
         env.close()
         seeded = {"seed": seed} if envpool else {}  # EnvPool is seeded when made, not when reset
         try:
-            env = construct(function, {"num_envs": count, **seeded, **kwargs}, subject)
+            env = _overheard(function, {"num_envs": count, **seeded, **kwargs}, subject)
         except Refusal as error:
             raise (Refusal(f"{wrong_count} {error}") if made != count else error) from None
     if env_count(env) != count:
         env.close()
         raise Refusal(f"{wrong_count} Let it take num_envs, and leave that out of env.kwargs.")
+    batch_size = (envpool_config(env) or {}).get("batch_size")
+    if (batch_size or getattr(layers(env)[-1], "batch_size", None) or count) != count:
+        env.close()
+        raise Refusal(f"{subject} steps only some of its envs at a time. Leave out batch_size.")
     return env
 
 
-def _wrapped(env: Any, wrappers: Sequence[Any], subject: str) -> Any:
-    env = _simultaneous(env, subject)
-    for entry in wrappers:
+def _overheard(function: Any, kwargs: dict[str, Any], subject: str, constructor: Any = None) -> Any:
+    for _ in range(2):
+        with overhearing():
+            env = construct(function, kwargs, subject, constructor)
+        if kind(env) != "vector" or was_overheard(env):
+            break
+        env.close()
+    return env
+
+
+def _wrappers(config: Mapping[str, Any]) -> list[tuple[str, Any, dict[str, Any]]]:
+    """The name, function and arguments of each wrapper, innermost first."""
+    entries = [("env.wrappers", one) for one in _entry(config, "wrappers", list, "[module:Class]")]
+    if config.get("preprocessing"):
+        entries.insert(0, ("env.preprocessing", config["preprocessing"]))
+    wrappers = []
+    for key, entry in entries:
         arguments = dict(entry) if isinstance(entry, Mapping) else {"_target_": entry}
         target = arguments.pop("_target_", None)
         if not isinstance(target, str):
             raise Refusal(
-                f"env.wrappers holds {entry}. Write each as module:Class, or as "
+                f"{key} holds {entry}. Write each as module:Class, or as "
                 "{_target_: module.Class, argument: value}."
             )
-        name = f"env.wrappers: {target}"
+        with refusing(name := f"{key}: {target}"):
+            wrappers.append((name, resolve(target, key), arguments))
+    return wrappers
+
+
+def _wrapped(env: Any, wrappers: Sequence[tuple[str, Any, dict[str, Any]]], subject: str) -> Any:
+    env = _simultaneous(env, subject)
+    for name, wrapper, arguments in wrappers:
         with refusing(name):
-            wrapper = resolve(target, "env.wrappers")
             wrap = partial(wrapper, env)
         env = _simultaneous(construct(wrap, arguments, name), name)
     return env
 
 
 def _simultaneous(env: Any, subject: str) -> Any:
-    kind = _kind(env)
-    if not kind:
+    if not kind(env):
         raise Refusal(
             f"{subject} gave a {type(env).__name__}, which is not a gymnasium.Env, a vector env "
             "or a PettingZoo env. Subclass one of those (the older `gym` package is not served)."
         )
-    if kind != "aec":
+    if kind(env) != "aec":
         return env
     if not getattr(env, "metadata", {}).get("is_parallelizable"):
         raise Refusal(
@@ -163,10 +233,10 @@ def _simultaneous(env: Any, subject: str) -> Any:
 
 def _check_interface(env: Any, subject: str) -> None:
     needed = {"single": ["observation_space", "action_space"], "parallel": ["possible_agents"]}
-    for name in needed.get(_kind(env), []):
+    for name in needed.get(kind(env), []):
         if getattr(env, name, None) is None:
             raise Refusal(f"{subject} has no {name}. Set it in the env's constructor.")
     known = parameters(env.reset)
     takes_seed = "seed" in known or any(p.kind is p.VAR_KEYWORD for p in known.values())
-    if not takes_seed and _kind(env) != "vector":
+    if not takes_seed and kind(env) != "vector":
         raise Refusal(f"{subject}: reset() takes no seed. Define reset(seed=None, options=None).")

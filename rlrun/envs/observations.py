@@ -10,18 +10,17 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, f
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
 from rlrun.core.spec import ImageSpec, ObsSpec, Part
+from rlrun.envs.images import ImageRule, holds_bytes
 from rlrun.envs.spaces import Leaf, Mismatch, Path, all_finite, label, leaf_value, leaves, numbers
-
-SMALLEST_2D_PICTURE = 16  # fewer rows or columns than this is more likely a table, or stacked RAM
 
 
 class ObservationLayout:
     """Leaves are joined in the space's order, categorical ones one-hot, images apart."""
 
-    def __init__(self, space: Space[Any], *, find_images: bool = True) -> None:
-        self.space = space
+    def __init__(self, space: Space[Any], rule: ImageRule | None = None) -> None:
+        self.space, self.rule = space, rule or ImageRule()
         self.leaves = list(leaves(space, "observation"))
-        self.images = [_image_spec(leaf) if find_images else None for _, leaf in self.leaves]
+        self.images = [self.rule.spec(leaf) for _, leaf in self.leaves]
         parts = list(zip(self.leaves, self.images, strict=True))
         self.vector_size = sum(flatdim(leaf) for (_, leaf), image in parts if image is None)
         self.spec = ObsSpec(self.vector_size, tuple(image for image in self.images if image))
@@ -30,9 +29,12 @@ class ObservationLayout:
                 "The env's observation leaves the actor nothing to see, once text, the action mask "
                 "and the global state are taken out. Add to it, or change env.state.source."
             )
-        in_bytes = self.spec.images or all(_fits_bytes(leaf) for _, leaf in self.leaves)
-        self.dtype: Any = np.uint8 if in_bytes else np.float32
-        self._plain_shape = space.shape if isinstance(space, Box) and not in_bytes else None
+        in_local = [leaf for (_, leaf), image in parts if image or not self.spec.images]
+        self.dtype: Any = np.uint8 if all(map(holds_bytes, in_local)) else np.float32
+        # A Box that needs no more than a cast, if that.
+        is_plain = isinstance(space, Box) and not (self.spec.images and len(space.shape) == 4)
+        self._plain_shape = space.shape if is_plain else None
+        self._cast = None if self.dtype == np.uint8 else np.float32
         self._plain_start = int(space.start) if isinstance(space, Discrete) else None
 
     @property
@@ -53,10 +55,11 @@ class ObservationLayout:
         """The same for a list of B observations, leading with [B, 1]."""
         if self._plain_shape is not None:
             try:
-                local = np.array(observations, np.float32)
-                if local.shape[1:] == self._plain_shape:
-                    flat = local if local.ndim == 2 else local.reshape(len(local), -1)
-                    return flat[:, None], None
+                local = np.array(observations, self._cast)
+                if local.shape[1:] == self._plain_shape and local.dtype == self.dtype:
+                    if local.ndim != 2:
+                        local = local.reshape(len(local), *self.spec.local_shape)
+                    return local[:, None], None
             except (TypeError, ValueError):
                 pass  # the general path names the fault
         elif self._plain_start is not None:
@@ -87,7 +90,7 @@ class ObservationLayout:
         for (path, leaf), image, column in zip(self.leaves, self.images, columns, strict=True):
             values = _checked(column, leaf, path, count)
             if image:
-                pictures.append(values.reshape(count, 1, *image.shape))
+                pictures.append(self.rule.arrange(values, image)[:, None])
             elif isinstance(leaf, Discrete | MultiDiscrete):
                 ones = offset + _one_hot_positions(values, leaf, path)
                 vector[np.arange(count)[:, None], 0, ones] = 1
@@ -98,7 +101,7 @@ class ObservationLayout:
                 offset += size
         if not spec.images:
             return vector, None
-        local = np.zeros((count, 1, *spec.local_shape), np.uint8)
+        local = np.zeros((count, 1, *spec.local_shape), self.dtype)
         if len(pictures) == 1:  # into the corner, if another agent's image is larger
             local[tuple(map(slice, pictures[0].shape))] = pictures[0]
         elif pictures:
@@ -118,14 +121,15 @@ def share_observation_spec(layouts: Sequence[ObservationLayout]) -> ObsSpec:
                 "to one shape. Make them alike with env.wrappers."
             )
         a, b, c = (max(image.shape[axis] for image in found) for axis in range(3))
-        high = max(image.high for image in found)
-        images = (ImageSpec((a, b, c), found[0].channels_last, high),)
+        high, low = max(image.high for image in found), min(image.low for image in found)
+        images = (ImageSpec((a, b, c), found[0].channels_last, high, low),)
     spec = ObsSpec(max(layout.vector_size for layout in layouts), images)
-    in_bytes = images or all(layout.dtype == np.uint8 for layout in layouts)
+    in_local = [layout for layout in layouts if layout.spec.images or not images]
+    dtype = np.uint8 if all(layout.dtype == np.uint8 for layout in in_local) else np.float32
     for layout in layouts:
-        if layout.spec != spec:
+        if layout.spec != spec or layout.dtype != dtype:
             layout._plain_shape = layout._plain_start = None
-        layout.spec, layout.dtype = spec, np.uint8 if in_bytes else np.float32
+        layout.spec, layout.dtype = spec, dtype
     return spec
 
 
@@ -146,31 +150,21 @@ def visible_space(
     return Dict(kept)
 
 
-def _fits_bytes(leaf: Leaf) -> bool:
-    return not isinstance(leaf, Box) or leaf.dtype in (np.uint8, np.bool_)
-
-
-def _image_spec(leaf: Leaf) -> ImageSpec | None:
-    if not isinstance(leaf, Box) or not _fits_bytes(leaf):
-        return None
-    high = float(leaf.high.max(initial=1))
-    match leaf.shape:
-        case (rows, columns) if min(rows, columns) >= SMALLEST_2D_PICTURE:
-            return ImageSpec((rows, columns, 1), True, high)
-        case (a, b, c):
-            # Two equal sides are the picture; failing that, the channels are the shorter end.
-            return ImageSpec((a, b, c), a == b or (b != c and c <= a), high)
-    return None
-
-
 def _checked(column: Any, leaf: Leaf, path: Path, count: int) -> Array:
     name = label("observation", path)
     values = numbers(column, name)
     if values.shape != (count, *leaf.shape):
         found = values.shape[1:] if values.shape[:1] == (count,) else values.shape
         raise Mismatch(f"The {name} has shape {found}, but its space has shape {leaf.shape}.")
-    if values.dtype.kind == "f" and _fits_bytes(leaf) and not all_finite(values):
-        raise Mismatch(f"The {name} holds NaN or infinity.")  # as a byte it would pass unseen
+    if holds_bytes(leaf) and values.dtype not in (np.uint8, np.bool_):  # a cast would hide these
+        if values.dtype.kind == "f" and not all_finite(values):
+            raise Mismatch(f"The {name} holds NaN or infinity.")
+        wide = isinstance(leaf, Discrete | MultiDiscrete)
+        if np.count_nonzero(lost := values != values.astype(np.int64 if wide else np.uint8)):
+            raise Mismatch(
+                f"The {name} came as {values.dtype} and holds {values[lost][0]:g}, but its space "
+                f"declares {leaf.dtype}, which cannot hold that. Correct the space's dtype."
+            )
     return values
 
 

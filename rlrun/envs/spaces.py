@@ -45,6 +45,16 @@ def leaf_value(value: Any, path: Path, role: str) -> Any:
     return value
 
 
+def pick(holder: Any, key: str) -> Any:
+    """`holder[key]`, or for a key such as `a.b`, `holder["a"]["b"]`. None if it is not there."""
+    if not isinstance(holder, Mapping):
+        return None
+    if key in holder or "." not in key:
+        return holder.get(key)
+    outer, inner = key.split(".", 1)
+    return pick(holder.get(outer), inner)
+
+
 def assemble(space: Space[Any], values: Iterator[Any]) -> Any:
     """Nests one value per leaf as the space nests its leaves."""
     if isinstance(space, Dict):
@@ -87,7 +97,8 @@ def space_to_json(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, MultiBinary):
         return {"type": "MultiBinary", "shape": list(space.shape)}
     if isinstance(space, Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        size, start = int(space.n), int(space.start)
+        return {"type": "Discrete", "n": size, "start": start, "dtype": str(space.dtype)}
     if isinstance(space, MultiDiscrete):
         nvec, start = space.nvec.tolist(), space.start.tolist()
         return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": str(space.dtype)}
@@ -105,7 +116,7 @@ def space_from_json(data: Mapping[str, Any]) -> Space[Any]:
         case "MultiBinary":
             return MultiBinary(data["shape"])
         case "Discrete":
-            return Discrete(data["n"], start=data["start"])
+            return Discrete(data["n"], start=data["start"], dtype=data.get("dtype", "int64"))
         case "MultiDiscrete":
             return MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
     low, high = (

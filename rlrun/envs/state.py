@@ -1,4 +1,4 @@
-"""The global state that a central critic reads: where it comes from, and its value as a vector."""
+"""The global state that a central critic reads: where it comes from, and its value as a row."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,57 +6,70 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Space
+from gymnasium.spaces import Box, Dict, Space
 
 from rlrun.core.batch import Array
 from rlrun.core.spec import ObsSpec
+from rlrun.envs.images import NO_IMAGES, ImageRule
 from rlrun.envs.observations import ObservationLayout
-from rlrun.envs.spaces import Mismatch, flat_numbers, numbers
+from rlrun.envs.spaces import Mismatch, flat_numbers, numbers, pick
 
 SOURCES = ("auto", "env", "info", "obs", "joined")
+DEFAULT_KEY = "state"
 MASK_KEY = "action_mask"
+
+
+class NeedsAStep(Exception):
+    """The first reset has no state, and only a step can tell whether `info` will."""
 
 
 @dataclass
 class GlobalState:
     source: str  # env, info, obs or joined
     key: str
-    shape: tuple[int, ...] = ()  # as the env gave it at the first reset
-    layout: ObservationLayout | None = None  # for a key of the observation, which has a space
+    shape: tuple[int, ...] = ()  # of one value, as the env first gave it
+    layout: ObservationLayout | None = None  # where the value has parts or pixels, or a space
+    per_agent: bool = False
+    at_reset: bool = True
 
     @property
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def dtype(self) -> Any:
+        layout = self.layout
+        return layout.dtype if layout and not layout.vector_size else np.float32
+
     def __str__(self) -> str:
-        return {
+        place = {
             "env": "env.state()",
             "info": f"info[{self.key!r}]",
             "obs": f"observation[{self.key!r}]",
             "joined": "the joined observations",
         }[self.source]
+        return f"each agent's {place}" if self.per_agent else place
 
     def find(self, observations: Sequence[Any], infos: Sequence[Any]) -> Any:
-        """The value under the key, from the first agent that has it, or None."""
-        for holder in {"obs": observations, "info": infos}.get(self.source, ()):
-            if isinstance(holder, Mapping) and holder.get(self.key) is not None:
-                return holder[self.key]
-        return None
+        """The value under the key, from the first holder that has it, or None."""
+        holders = {"obs": observations, "info": infos}.get(self.source, ())
+        return next((x for holder in holders if (x := pick(holder, self.key)) is not None), None)
 
     def array(self, value: Any) -> Array:
         name = f"global state, {self},"
         if self.layout is not None:
             try:
-                return self.layout.encode(value)[0]
+                local, vector = self.layout.encode(value)
             except Mismatch as error:
                 raise Mismatch(f"The {name} does not fit its space. {error}") from None
+            return local.ravel() if vector is None else np.concatenate([local.ravel(), vector])
         nested = isinstance(value, Mapping | tuple | list)
         return flat_numbers(value, name) if nested else numbers(value, name)
 
     def encode(self, value: Any) -> Array:
         array = self.array(value)
         self.check_shape(array.shape)
-        return array.astype(np.float32).ravel()
+        return array.astype(self.dtype).ravel()
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if shape != self.shape:
@@ -66,10 +79,28 @@ class GlobalState:
             )
 
     def missing(self) -> Mismatch:
+        when = "every reset and step" if self.at_reset else "every step"
         return Mismatch(
-            f"The env gave no global state in {self}. It must come with every reset and step; "
+            f"The env gave no global state in {self}. It must come with {when}; "
             "env.state.source and env.state.key say where to look."
         )
+
+
+@dataclass(frozen=True)
+class FirstSight:
+    """What the first env has shown, from which its state is chosen."""
+
+    spaces: Sequence[Space[Any]]  # each agent's observation space
+    agents: Sequence[Any] | None  # None for a Gymnasium env
+    observations: Any  # at reset, as the env gave them
+    info: Any
+    step_info: Any  # None until a step has been tried
+    env_state: Any
+    env_state_space: Any
+
+    def holders(self, given: Any) -> list[Any]:
+        """Each agent's share of an observation or info, and then the whole."""
+        return [*(given.get(agent) for agent in self.agents or () if given), given]
 
 
 def hides_state(space: Space[Any], source: str, key: str) -> bool:
@@ -80,37 +111,90 @@ def hides_state(space: Space[Any], source: str, key: str) -> bool:
 
 
 def choose_state(
-    source: str,
-    key: str,
-    spaces: Sequence[Space[Any]],
-    infos: Sequence[Any],
-    env_state: Any,
+    source: str, key: str, sight: FirstSight, rule: ImageRule, flat: bool
 ) -> GlobalState:
-    """Decides from the first reset. `auto` prefers what the env marks as its state by name."""
-    keyed = [s[key] for s in spaces if isinstance(s, Dict) and hides_state(s, source, key)]
-    in_info = GlobalState("info", key).find((), infos)
-    if source == "auto":
-        present = {"obs": bool(keyed), "info": in_info is not None, "env": env_state is not None}
-        source = next((name for name in present if present[name]), "joined")
-    state = GlobalState(source, key)
-    value = in_info if source == "info" else env_state
-    if source == "obs" and keyed:
-        state.layout = ObservationLayout(keyed[0], find_images=False)
-        state.shape = (state.layout.vector_size,)
-    elif source == "obs" or (source != "joined" and value is None):
-        raise state.missing()
-    elif source != "joined":
-        state.shape = state.array(value).shape
+    """`auto` prefers what the env marks as its state by name. A named key must be found."""
+    rule = NO_IMAGES if flat else rule
+    several = len(sight.agents or ()) > 1 and not flat
+    keyed = [s[key] for s in sight.spaces if isinstance(s, Dict) and hides_state(s, source, key)]
+    if keyed:
+        layout = ObservationLayout(keyed[0], rule)
+        return GlobalState("obs", key, (layout.spec.size,), layout, several and len(keyed) > 1)
+
+    def under_key(place: str, given: Any, at_reset: bool = True) -> GlobalState | None:
+        state, holders = GlobalState(place, key, at_reset=at_reset), sight.holders(given)
+        if source not in ("auto", place) or (value := state.find(holders, holders)) is None:
+            return None
+        state.per_agent = several and state.find(holders[:-1], holders[:-1]) is not None
+        return _shaped(state, value, None, rule)
+
+    # PettingZoo lets the dict of observations hold keys that are no agent.
+    beside = {k: v for k, v in sight.observations.items() if k == key} if sight.agents else {}
+    if state := under_key("obs", beside) or under_key("info", sight.info):
+        return state
+    unnamed = source == "auto" and key == DEFAULT_KEY
+    if sight.env_state is not None and (source == "env" or unnamed):
+        return _shaped(GlobalState("env", key), sight.env_state, sight.env_state_space, rule)
+    if source in ("auto", "info"):
+        if sight.step_info is None:
+            raise NeedsAStep
+        if state := under_key("info", sight.step_info, at_reset=False):
+            return state
+    if source == "joined" or unnamed:
+        return GlobalState("joined", key)
+    raise _not_found(source, key, sight)
+
+
+def _shaped(state: GlobalState, value: Any, declared: Any, rule: ImageRule) -> GlobalState:
+    state.shape = state.array(value).shape
     if not state.size:
         raise Mismatch(f"The global state, {state}, is empty. Choose another env.state.source.")
+    fits = isinstance(declared, Box) and declared.shape == state.shape
+    if rule is not NO_IMAGES and (space := declared if fits else _space_of(value, rule)):
+        layout = ObservationLayout(space, rule)
+        if layout.spec.images or isinstance(space, Dict):
+            state.layout, state.shape = layout, (layout.spec.size,)
     return state
+
+
+def _space_of(value: Any, rule: ImageRule) -> Any:
+    """A space for a value that has none; None unless it is made of arrays and dicts of them."""
+    if isinstance(value, Mapping):
+        parts = [(key, _space_of(value[key], rule)) for key in sorted(value, key=str)]
+        fine = all(isinstance(key, str) and space is not None for key, space in parts)
+        return Dict(parts) if parts and fine else None
+    if isinstance(value, list | tuple):
+        return None
+    array = np.asarray(value)
+    if array.dtype in (np.uint8, np.bool_):
+        pixels = Box(0, 255 if array.dtype == np.uint8 else 1, array.shape, np.uint8)
+        if rule.spec(pixels):
+            return pixels
+    return Box(-np.inf, np.inf, array.shape, np.float32)
+
+
+def _not_found(source: str, key: str, sight: FirstSight) -> Mismatch:
+    def keys(holders: Sequence[Any]) -> list[Any]:
+        names = [name for one in holders if isinstance(one, Mapping | Dict) for name in one.keys()]  # noqa: SIM118
+        return [name for name in dict.fromkeys(names) if name not in (sight.agents or ())]
+
+    in_info = keys([*sight.holders(sight.info), *sight.holders(sight.step_info)])
+    in_observation = keys([*sight.spaces, sight.observations])
+    place = f"info[{key!r}] or observation[{key!r}]"
+    return Mismatch(
+        f"The env gave no global state in {place if source == 'auto' else GlobalState(source, key)}"
+        f". Its info has the keys {in_info}, and its observation {in_observation}. "
+        "Set env.state.key and env.state.source."
+    )
 
 
 def joined_state(spec: ObsSpec, local: Array, vector: Array) -> Array:
     """[B, N, ...] observations as [B, S], with pixels scaled to [0, 1]."""
     rows = local.reshape(*local.shape[:2], -1).astype(np.float32)
     if spec.images:
-        rows /= np.repeat([im.high for im in spec.images], [im.size for im in spec.images])
+        sizes = [image.size for image in spec.images]
+        rows -= np.repeat([image.low for image in spec.images], sizes)
+        rows /= np.repeat([image.high - image.low for image in spec.images], sizes)
     if vector is not None:
         rows = np.concatenate([rows, vector], -1)
     return rows.reshape(len(rows), -1)

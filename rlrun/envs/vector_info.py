@@ -10,6 +10,9 @@ from rlrun.core.batch import Array
 
 def given_by(info: Mapping[str, Any], key: str) -> Array:
     """Gymnasium marks under `_key` which envs gave `key`."""
+    outer, _, inner = str(key).partition(".")
+    if key not in info and isinstance(info.get(outer), Mapping):
+        return given_by(info[outer], inner)
     return np.asarray(info.get(f"_{key}", True), bool)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,18 @@ from gymnasium.vector.utils import batch_space, iterate
 from rlrun.core.batch import Array, Obs
 from rlrun.core.errors import RunError
 from rlrun.core.interfaces import Outcome
-from rlrun.core.records import Step
+from rlrun.core.records import Episode, Step
 from rlrun.envs.calling import parameters
 from rlrun.envs.codec import LATE_MASK, LOST_MASK, NO_ACTION, find_mask
+from rlrun.envs.episodes import Ending
+from rlrun.envs.layers import envpool_config
 from rlrun.envs.looped_pool import with_rows
 from rlrun.envs.pool import EnvPool, PoolOptions
-from rlrun.envs.spaces import Mismatch, numbers
+from rlrun.envs.scores import Score
+from rlrun.envs.spaces import Mismatch, numbers, pick
 from rlrun.envs.state import MASK_KEY, joined_state
 from rlrun.envs.vector_info import before_reset, given_by, info_of
+from rlrun.envs.vector_scores import vector_scores
 
 
 def env_count(env: Any) -> int:
@@ -43,19 +48,26 @@ class VectorPool(EnvPool):
         prefix = "single_" if hasattr(env, "single_action_space") else ""
         self._space = getattr(env, f"{prefix}observation_space")
         action_space = getattr(env, f"{prefix}action_space")
-        batch, info = self._reset(self._draw_seed(0))
+        self._scores = vector_scores(env)
+        self.time_limit = self._scores.time_limit
+        self._seeds = [self._draw_seed(0)]
+        batch, info = self._reset()
         masked = find_mask(batch, info) is not None
-        self._describe([self._space], [action_space], None, [info_of(info, 0)], masked)
+        self._describe([self._space], [action_space], None, (batch, info_of(info, 0)), masked)
+        self._episodes.trusts_info = self._scores.trusts_info
+        for message in self._scores.warnings:
+            self._warn(message)
         self._all, self._none = self._everyone[:, 0], self._nobody[:, 0]
         self._begin(batch, info)
         self._running = True
 
-    def _reset(self, seed: int) -> tuple[Any, Any]:
-        self._clock = self._started[:] = 0
-        if hasattr(self._env, "recv") and "seed" not in parameters(self._env.reset):
+    def _reset(self) -> tuple[Any, Any]:
+        self._seeded_at = [self._clock]
+        unseeded = hasattr(self._env, "recv") and "seed" not in parameters(self._env.reset)
+        if unseeded or envpool_config(self._env):  # EnvPool is seeded when it is made
             batch, info = self._env.reset()
             return batch, info
-        return self._reset_env(0, seed)
+        return self._reset_env(0, self._seeds[0])
 
     def _first_env_state(self) -> Any:
         states = super()._first_env_state()
@@ -69,32 +81,47 @@ class VectorPool(EnvPool):
         return None if states is None else states[0]
 
     def _begin(self, batch: Any, info: Any) -> None:
-        self.obs = self._observe(batch, info, self._all, self._none)
+        self.obs = self._observe(batch, info, self._all, self._none, self._all)
         self.alive = self.first = self._everyone
         self._batch = batch
+        self._endings: dict[int, Ending] = {}  # those that await their env's reset
+        self._is_untouched = True
 
     def _restart(self) -> None:
-        self._begin(*self._reset(self._draw_seed(0)))
+        self._seeds = [self._draw_seed(0)]
+        self._begin(*self._reset())
 
     def _logged_actions(self) -> list[Array | None]:
-        return [self._actions_since(0, slice(None))]
+        return [self._actions_since(self._seeded_at[0], slice(None))]
 
     def _replay(self, actions: list[Array]) -> bool:
-        self._begin(*self._reset(self._seeds[0]))
+        self._clock = self._seeded_at[0]
+        self._episodes.restart(self._clock)
+        self._journal.repeat(0, self._clock - 1)
+        if not (self._is_untouched and envpool_config(self._env)):  # its first reset is unique
+            self._begin(*self._reset())
         for action in actions[0]:
-            self.step(action)
+            self._journal.repeat(0, self._clock)
+            self._step(action)
         return True
+
+    def current(self, column: int) -> Any:
+        return next(islice(iterate(batch_space(self._space, 1), self._batch), column, None))
+
+    def _score_so_far(self, index: int) -> Score | None:
+        return self._scores.score(index)
 
     def _first_frame(self) -> Any:
         frames = self._env.render()
         return None if frames is None else frames[0]
 
-    def step(self, action: Array) -> Outcome:
+    def _step(self, action: Array) -> Outcome:
         rows, layout = self._log_action(action)[:, 0], self.codec.action_layouts[0]
         before = self._split(self._batch) if self.record_steps else None
         acted, resting = self.alive, self.alive is not self._everyone
         batch, rewards, terminations, truncations, info = self._env.step(layout.decode_batch(rows))
 
+        self._is_untouched = False
         exact = np.array(rewards, np.float64).reshape(acted.shape)
         terminated = np.array(terminations, bool).reshape(acted.shape)
         ended = terminated | np.asarray(truncations, bool).reshape(acted.shape)
@@ -102,22 +129,24 @@ class VectorPool(EnvPool):
             exact[~acted] = 0
             terminated &= acted
             ended &= acted
-            self._started[~acted[:, 0]] = self._clock
+            self._episodes.started[~acted[:, 0]] += 1
         reward = exact.astype(np.float32)
         self._check_finite(reward, "reward", self._indices)
-        self._returns += exact
+        gains = self._scores.gains if self._options.inner_score else None
+        fits = gains is not None and gains.size == exact.size
+        self._episodes.returns += np.where(acted, gains.reshape(acted.shape), 0) if fits else exact
         over = ended[:, 0]
         finished = over.nonzero()[0].tolist()
 
         step_info, finals = info, None
         if finished and self._mode is AutoresetMode.SAME_STEP:
-            next_obs = self.obs = self._observe(batch, info, self._all, self._none)
+            next_obs = self.obs = self._observe(batch, info, self._all, self._none, over)
             if "final_info" in info:  # a native env without it reports on the step that ended
                 step_info = before_reset(info, info["final_info"], over)
             finals = self._final_observations(info, finished)
             next_obs = with_rows(next_obs, finished, self._observe_finals(finals, info))
         else:
-            next_obs = self.obs = self._observe(batch, info, self._all, over)
+            next_obs = self.obs = self._observe(batch, info, self._all, over, ~acted[:, 0])
         extras = {key: self._extra(key, step_info, acted) for key in self._options.info_keys}
         outcome = Outcome(next_obs, reward, terminated, ended ^ terminated, extras, [], [])
         if before:
@@ -129,9 +158,10 @@ class VectorPool(EnvPool):
                 gain = float(exact[index, 0])
                 step = Step(*asked, gain, after[index], *flags, told, index in finished)
                 outcome.steps.append(step)
+        outcome.episodes += self._settle()  # of the envs that this step reset
         for index in finished:
-            infos = [info_of(step_info, index)] if self._options.log_info else []
-            outcome.episodes.append(self._end_episode(index, (0,), infos))
+            told = info_of(step_info, index)
+            self._endings[index] = self._episodes.ending(index, self._clock, {0: told})
 
         self._batch, self.alive, self.first = batch, self._everyone, ended
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -141,11 +171,23 @@ class VectorPool(EnvPool):
                 self.obs = with_rows(next_obs, finished, Obs(0, 0, True, 0))
         elif finished and self._mode is AutoresetMode.DISABLED:
             self._batch, info = self._env.reset(options={"reset_mask": over.copy()})
-            fresh = self._observe(self._batch, info, over, self._none)
+            fresh = self._observe(self._batch, info, over, self._none, over)
             self.obs = with_rows(next_obs, finished, fresh[finished])
+        if not (self._scores.waits and self._mode is AutoresetMode.NEXT_STEP):
+            outcome.episodes += self._settle()
         return outcome
 
-    def _observe(self, batch: Any, info: Mapping[str, Any], wanted: Array, final: Array) -> Obs:
+    def _settle(self) -> list[Episode]:
+        endings, self._endings = self._endings, {}
+        return [
+            episode
+            for i, ending in endings.items()
+            for episode in self._episodes.settle(i, self._clock, ending, self._scores.verdict(i))
+        ]
+
+    def _observe(
+        self, batch: Any, info: Mapping[str, Any], wanted: Array, final: Array, starting: Array
+    ) -> Obs:
         """The whole batch as arrays, of which only the `wanted` envs need a mask and a state."""
         try:
             local, vector = self.codec.observation_layouts[0].encode_batch(batch, len(self.ids))
@@ -156,6 +198,7 @@ class VectorPool(EnvPool):
             elif masks is not None and self.spec.action.choices:
                 raise Mismatch(LATE_MASK)
             if self.codec.state is not None:
+                wanted = wanted if self.spec.state_at_reset else wanted & ~starting
                 obs.state = self._states(obs, batch, info, wanted)
         except _EnvFault as fault:
             raise self._fault(fault.index, fault.error) from None
@@ -180,11 +223,9 @@ class VectorPool(EnvPool):
         values = self._state_method(0)() if state.source == "env" else state.find([batch], [info])
         given = given_by(info, state.key) if state.source == "info" else np.True_
         _blame(wanted & ~(given & (values is not None)), state.missing())
-        if state.layout is not None:
-            return state.layout.encode_batch(values, count)[0][:, 0].astype(np.float32)
-        if isinstance(values, Mapping) or np.asarray(values).dtype == object:
-            # Gymnasium leaves lists and dicts unbatched.
-            states = np.zeros((count, state.size), np.float32)
+        is_plain = state.layout is None and state.at_reset and not isinstance(values, Mapping)
+        if not is_plain or np.asarray(values).dtype == object:  # lists come unbatched
+            states = np.zeros((count, state.size), state.dtype)
             for index in np.flatnonzero(wanted).tolist():
                 states[index] = state.encode(info_of({"value": values}, index)["value"])
             return states
@@ -213,14 +254,15 @@ class VectorPool(EnvPool):
         return self._check_obs(Obs.stack(rows), list(finals))
 
     def _extra(self, key: str, info: Mapping[str, Any], acted: Array) -> Array:
-        lacking = acted[:, 0] & ~(given_by(info, key) & (key in info))
+        found = pick(info, key)
+        lacking = acted[:, 0] & ~(given_by(info, key) & (found is not None))
         index = int(lacking.argmax())
         try:
             if lacking[index]:
                 raise self._missing_info(key, info_of(info, index))
-            if key not in info:  # every env was only reset, so an earlier step gave the shape
+            if found is None:  # every env was only reset, so an earlier step gave the shape
                 return np.zeros((*acted.shape, *self._extra_shapes[key]), np.float32)
-            values = numbers(info[key], f"info[{key!r}]").astype(np.float32)
+            values = numbers(found, f"info[{key!r}]").astype(np.float32)
             self._check_extra_shape(key, values.shape[1:])
         except Mismatch as error:
             raise self._fault(index, error) from None

@@ -58,7 +58,7 @@ def test_hidden_state_has_its_best_return(kind):
 
 def test_only_the_state_explains_the_return_to_come():
     envs = demo("hidden_state", with_state=True)
-    assert envs.state_source == "info['state']"
+    assert envs.state_source == "each agent's info['state']"
     rows = [
         (envs.obs.local.ravel(), envs.obs.state[0], step(envs).reward[0, 0]) for _ in range(1000)
     ]

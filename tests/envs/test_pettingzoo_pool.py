@@ -95,16 +95,20 @@ def test_the_state_and_info_keys_come_from_whoever_is_there():
         config={"info_keys": ["cost"], "log_info": ["cost"]},
     )
     obs, _, _, outcomes = play(envs, 4)
-    assert [o.state.item() for o in obs] == [10, 11, 12, 10]
-    assert [o.next_obs.state.item() for o in outcomes] == [11, 12, 13, 11]
+    assert [o.state[0, 1] for o in obs] == [10, 11, 12, 10]
+    assert [o.next_obs.state[0, 1] for o in outcomes] == [11, 12, 13, 11]
     assert [o.extras["cost"][0].tolist() for o in outcomes] == [[1, 1], [0, 2], [0, 3], [1, 1]]
     assert outcomes[2].episodes[0].info == {"cost": 3}
 
 
-def test_an_env_with_no_state_gets_the_joined_observations():
-    envs = pool("Shifts", shifts={"a": (0, 1), "b": (0, 3)}, with_state=True)
-    assert step(envs).next_obs.state.tolist() == [[2, 2]]
-    assert envs.obs.state.tolist() == [[0, 2]]
+@pytest.mark.parametrize(("truncate", "left"), [((), 0), (("a",), 2)])
+def test_the_joined_state_that_ends_a_row_starts_the_next(truncate, left):
+    shifts = {"a": (0, 1), "b": (0, 4), "c": (2, 4)}
+    envs = pool("Shifts", shifts=shifts, truncate=truncate, with_state=True)
+    for state, alive in [([left, 2, 0], [0, 1, 0]), ([left, 3, 3], [0, 1, 1])]:
+        after = step(envs).next_obs
+        assert after.state.tolist() == envs.obs.state.tolist() == [state]
+        assert after.alive.tolist() == envs.obs.alive.tolist() == envs.alive.tolist() == [alive]
 
 
 def test_a_nan_reward_names_the_agent():

@@ -8,7 +8,9 @@ from gymnasium.spaces import Box, Discrete, Space
 
 
 def answer_space(actions: Sequence[str]) -> Space[Any]:
-    return Discrete(2) if "discrete" in actions else Box(-1, 1, (1,), np.float32)
+    """A list that ends in `continuous` prefers a Box."""
+    is_discrete = "discrete" in actions and actions[-1] != "continuous"
+    return Discrete(2) if is_discrete else Box(-1, 1, (1,), np.float32)
 
 
 def agreement(space: Space[Any], action: Any, side: float) -> float:

@@ -1,0 +1,7 @@
+id: MiniGrid-DoorKey-5x5-v0  # set env.id for another task
+covers: 'MiniGrid-[\w-]+-v\d+'
+model: cnn
+requires:
+  minigrid: minigrid
+preprocessing:
+  _target_: rlrun.envs.minigrid.OneHotView  # the 7 x 7 view, with a channel for each code of a tile

@@ -1,0 +1,62 @@
+"""The keys of `env` and `eval`. Their defaults and meanings are in conf/base."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from rlrun.core.keys import (
+    KEY,
+    LISTED,
+    RESUMABLE,
+    Arguments,
+    Count,
+    Flag,
+    Fraction,
+    Object,
+    Text,
+    Texts,
+    Whole,
+    at_most,
+)
+
+
+def _wrapper(value: Any) -> Any:
+    target = value.get("_target_") if isinstance(value, dict) else value
+    if not isinstance(target, str):
+        raise ValueError("should name a class, as {_target_: module.Class}")
+    return value
+
+
+class StateKeys:
+    source: Annotated[Literal["auto", "env", "info", "obs", "joined"], KEY]
+    key: Text
+    flat: Flag
+
+
+class EnvKeys:
+    id: Text
+    kwargs: Arguments
+    preprocessing: Object | None
+    wrappers: Annotated[list[Annotated[Any, AfterValidator(_wrapper)]], LISTED]
+    score: Annotated[Literal["inner", "outer"], KEY]
+    log_info: Annotated[Texts, RESUMABLE]
+    info_keys: Texts
+    requires: Arguments
+    images: Annotated[Literal["auto", "bytes", "none"], KEY]
+    channels: Annotated[Literal["auto", "first", "last"], KEY]
+    seed_every: Annotated[Whole, at_most(10**9)] | None
+    processes: Annotated[Whole, at_most(1024), RESUMABLE]
+    covers: Text | None
+    model: Text | None
+    state: StateKeys
+
+
+class EvalKeys:
+    every: Annotated[Whole | None, RESUMABLE]
+    episodes: Annotated[Count, at_most(10**6), RESUMABLE]
+    max_steps: Annotated[Count, at_most(10**9), RESUMABLE]
+    greedy: Annotated[Flag, RESUMABLE]
+    epsilon: Annotated[Fraction, RESUMABLE]
+    num_envs: Annotated[Annotated[Count, at_most(4096)] | None, RESUMABLE]
+    borrow: Annotated[Flag, RESUMABLE]
+    env: Annotated[Arguments, RESUMABLE]
