@@ -1,11 +1,14 @@
 """A state-value critic, with or without a neural policy beside it."""
 
+from dataclasses import replace
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.distributions import Distribution
 from rlrun.core.spec import EnvSpec
+from rlrun.models.exactness import is_exactly
 from rlrun.models.model import Model, Output
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
@@ -14,9 +17,13 @@ from rlrun.models.options import HeadOptions, ModelOptions
 class ActorCritic(Model):
     """Values come out in reward units, whatever scale the critic learns them in."""
 
+    acts_from_head = keeps_ratios = True
+
     def __init__(self, spec: EnvSpec, options: ModelOptions, *, actor: bool = True) -> None:
-        action = spec.action
-        policy = HeadOptions(outputs=action.encoded_size, gain=0.01, log_std=action.continuous)
+        size, continuous = spec.action.encoded_size, spec.action.continuous
+        policy = HeadOptions(outputs=size, gain=0.01, log_std=continuous)
+        if options.state_dependent_std or options.sde:
+            policy = HeadOptions(outputs=size + continuous, gain=0.01, log_std_outputs=continuous)
         value = HeadOptions(outputs=1, gain=1.0)
         super().__init__(
             spec, options, {"actor": policy, "critic": value} if actor else {"critic": value}
@@ -27,17 +34,32 @@ class ActorCritic(Model):
         seen = self.can_see("critic", obs)
         if "actor" not in self.roles:
             return Output(None, self.value(obs, carry, first) if seen else None)
-        if not seen:
-            return Output(self._policy(self.features("actor", obs, carry, first), obs), None)
-        return Output(*self.policy_and_value(obs, carry, first))
+        if seen:
+            return Output(*self.policy_and_value(obs, carry, first))
+        # A subclass may have changed the policy in there, so the critic runs on a blank state.
+        blank = first.new_zeros(*first.shape[:2], self.spec.state_size)
+        return Output(self.policy_and_value(replace(obs, state=blank), carry, first)[0], None)
 
     def policy_and_value(
         self, obs: Obs, carry: Tensor | None, first: Tensor
     ) -> tuple[Distribution, Tensor]:
-        features = self.features("actor", obs, carry, first)
-        if self.options.vf_share_layers:
+        if not self.options.vf_share_layers:
+            features = self.features("actor", obs, carry, first)
+            return self._policy(features, obs), self.value(obs, carry, first)
+        if self.roles["actor"][0].hidden is None and self.roles["critic"][0].hidden is None:
+            features = self.features("actor", obs, carry, first)
             return self._policy(features, obs), self._value(features)
-        return self._policy(features, obs), self.value(obs, carry, first)
+        shared = self.features("shared", obs, carry, first)
+        features, for_value = (self._after_shared(role, shared) for role in ("actor", "critic"))
+        return self._policy(features, obs), self._value(for_value)
+
+    def distribution(self, outputs: Tensor, obs: Obs) -> Distribution:
+        action, log_std = self.spec.action, None
+        if outputs.shape[-1] > action.encoded_size:
+            outputs, log_std = outputs.split([action.encoded_size, action.continuous], -1)
+        elif action.continuous:
+            log_std = self.log_std()
+        return Distribution(action, outputs, mask=obs.mask, log_std=log_std, used=self.used)
 
     def value(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
         return self._value(self.features("critic", obs, carry, first))
@@ -54,6 +76,11 @@ class ActorCritic(Model):
 
     def scale_values(self, *, centre: bool) -> None:
         self.value_scale = Normalizer((1,), min_std=1e-2, centre=centre).to(self.device)
+        for network in self.roles["critic"]:
+            if not is_exactly(network.head, nn.Linear):  # rescaling needs a linear layer
+                last = nn.Linear(1, 1, device=self.device)
+                last.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
+                network.head = nn.Sequential(network.head, last).eval()
 
     @torch.no_grad()
     def rescale_values(self, samples: Tensor, valid: Tensor) -> None:
@@ -66,14 +93,13 @@ class ActorCritic(Model):
         old_shift, old_std = scale.shift.clone(), scale.std.clone()
         scale.update(samples.reshape(-1, 1), valid.reshape(-1))
         for network in self.roles["critic"]:
-            weight, bias = network.head.layers[-1]
+            last = network.head[-1] if isinstance(network.head, nn.Sequential) else network.head
+            weight, bias = last.weight, last.bias
             weight.mul_(old_std / scale.std)
             bias.mul_(old_std).add_(old_shift - scale.shift).div_(scale.std)
 
     def _policy(self, features: Tensor, obs: Obs) -> Distribution:
-        action, outputs = self.spec.action, self.head("actor", features)
-        log_std = self.log_std() if action.continuous else None
-        return Distribution(action, outputs, mask=obs.mask, log_std=log_std, used=self.used)
+        return self.distribution(self.head("actor", features), obs)
 
     def _value(self, features: Tensor) -> Tensor:
         value, scale = self.head("critic", features).squeeze(-1), self.value_scale

@@ -13,6 +13,7 @@ from rlrun.models.options import HeadOptions, ModelOptions
 class ActorQ(Model):
     """The critics are separate heads on one trunk, so they share any convolutions and memory."""
 
+    acts_from_head = True
     not_self: Tensor | None
 
     def __init__(
@@ -21,8 +22,9 @@ class ActorQ(Model):
         size, agents = spec.action.encoded_size, len(spec.agents)
         sees_others = options.central and agents > 1
         actions_seen = size * (1 + agents) if sees_others else size
+        spreads = size if stochastic else 0
         heads = {
-            "actor": HeadOptions(outputs=2 * size if stochastic else size),
+            "actor": HeadOptions(outputs=size + spreads, log_std_outputs=spreads),
             "critic": HeadOptions(outputs=1, extra_inputs=actions_seen, copies=critics),
         }
         super().__init__(spec, options, heads)
@@ -31,13 +33,15 @@ class ActorQ(Model):
         self.register_buffer("not_self", not_self, persistent=False)
 
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
-        outputs = self.head("actor", self.features("actor", obs, carry, first))
-        dist = self.gaussian(outputs) if self.stochastic else self.deterministic(outputs, obs.mask)
+        dist = self.distribution(self.head("actor", self.features("actor", obs, carry, first)), obs)
         if not self.can_see("critic", obs):
             return Output(dist, None)
         action = encode_action(self.spec.action, dist.mode()).detach()
         features = self.features("critic", obs, carry, first)
         return Output(dist, self.q(features, action, action, torch.ones_like(first)).amin(-1))
+
+    def distribution(self, outputs: Tensor, obs: Obs) -> Distribution | SquashedGaussian:
+        return self.gaussian(outputs) if self.stochastic else self.deterministic(outputs, obs.mask)
 
     def gaussian(self, outputs: Tensor) -> SquashedGaussian:
         mean, log_std = outputs.chunk(2, -1)

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from rlrun.core.errors import Refusal
 from rlrun.core.spec import ImageSpec
 from rlrun.models.options import ModelOptions
-from rlrun.models.reentry import forbid_reentry
 
 _ATARI_SIZED = 36  # the smallest side that the three strided layers of Mnih et al. 2015 accept
 
@@ -52,7 +51,7 @@ class Encoder(nn.Module):
 def _guarded(trunk: object) -> nn.Module:
     if not isinstance(trunk, nn.Module):
         raise Refusal(f"model.trunk must make a torch.nn.Module, not a {type(trunk).__name__}.")
-    return forbid_reentry(trunk)
+    return trunk
 
 
 def _flat(features: Any) -> Tensor:

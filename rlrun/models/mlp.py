@@ -1,27 +1,17 @@
 """Fully connected layers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
-from rlrun.models.kernels import affine, tanh_
-
-# They only ever get a fresh product, which they may overwrite: a second one would leave the cache.
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": tanh_,
-    "relu": torch.relu_,
-    "elu": F.elu,
-    "gelu": F.gelu,
-    "silu": F.silu,
-}
+HIDDEN_GAIN = math.sqrt(2)
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
-class MLP(nn.Module):
-    """Maps the last axis through `sizes`. Several `copies` run as one batched product."""
+class MLP(nn.Sequential):
+    """Maps the last axis through `sizes`. With `gain`, that of the output, it is orthogonal."""
 
     def __init__(
         self,
@@ -29,46 +19,28 @@ class MLP(nn.Module):
         activation: str,
         *,
         gain: float | None = None,
-        copies: int = 1,
         activate_last: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.activation, self.copies, self.activate_last = activation, copies, activate_last
-        # A plain list as well: indexing a ParameterList costs more than a small product.
-        self.layers: list[tuple[Tensor, Tensor]] = []
-        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
-            hidden = activate_last or index < len(sizes) - 2
-            layer_gain = math.sqrt(2) if hidden and gain is not None else gain
-            weight, bias = _new_layer(inputs, outputs, copies, layer_gain)
-            self.register_parameter(f"weight{index}", weight)
-            self.register_parameter(f"bias{index}", bias)
-            self.layers.append((weight, bias))
-
-    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
-        """With `frozen`, gradients reach `x` but not the weights. Copies join on the last axis."""
-        activate, lead = _ACTIVATIONS[self.activation], x.shape[:-1]
-        x = x.reshape(-1, x.shape[-1])
-        if self.copies > 1:
-            x = x.expand(self.copies, -1, -1)
-        for index, (weight, bias) in enumerate(self.layers, 1):
-            x = affine(bias.detach(), x, weight.detach()) if frozen else affine(bias, x, weight)
-            if index < len(self.layers) or self.activate_last:
-                x = activate(x)
-        if self.copies > 1:
-            x = x.transpose(0, 1)
-        return x.reshape(*lead, -1)
+        for depth, (inputs, outputs) in enumerate(pairwise(sizes), 2):
+            if depth == len(sizes) and not activate_last:
+                self.append(linear(inputs, outputs, gain))
+                continue
+            self.append(linear(inputs, outputs, None if gain is None else HIDDEN_GAIN))
+            if layer_norm:
+                self.append(nn.LayerNorm(outputs))
+            self.append(ACTIVATIONS[activation]())
 
 
-def _new_layer(
-    inputs: int, outputs: int, copies: int, gain: float | None
-) -> tuple[nn.Parameter, nn.Parameter]:
-    weight, bias = torch.empty(copies, inputs, outputs), torch.zeros(copies, 1, outputs)
-    if gain is None:
-        weight.uniform_(-(inputs**-0.5), inputs**-0.5)
-        bias.uniform_(-(inputs**-0.5), inputs**-0.5)
-    else:
-        for matrix in weight:
-            nn.init.orthogonal_(matrix, gain)
-    if copies == 1:
-        weight, bias = weight[0].clone(), bias[0, 0].clone()
-    return nn.Parameter(weight), nn.Parameter(bias)
+def linear(inputs: int, outputs: int, gain: float | None) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    if gain is not None:
+        make_orthogonal(layer, gain)
+    return layer
+
+
+def make_orthogonal(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

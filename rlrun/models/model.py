@@ -1,22 +1,28 @@
 """What every model has: normalisers, and networks in the roles `actor`, `critic` and `shared`."""
 
 import copy
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrun.core.batch import Array, Batch, Obs
 from rlrun.core.distributions import Distribution, SquashedGaussian
+from rlrun.core.errors import RunError
 from rlrun.core.spec import EnvSpec
-from rlrun.models.network import Inputs, Network, Trunk
+from rlrun.models.assembly import assemble
+from rlrun.models.calling import Deferred, Encodes, as_obs, as_tensor
+from rlrun.models.modes import Modes, is_dropout, switched
+from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
-from rlrun.models.reentry import forbid_reentry
+from rlrun.models.sources import own_inputs, split_state
+from rlrun.models.structure import Inputs
+from rlrun.released import weights as released
 
 
 @dataclass
@@ -26,11 +32,31 @@ class Output:
     dist: Distribution | SquashedGaussian | None  # None where the policy is no network
     value: Tensor | None  # in reward units; None for a central critic that was given no state
     q: Tensor | None = None  # DQN: the value of every action
+    valid: Tensor | None = None  # False for padding, where whoever made the input says so
+    deferred: dict[str, Deferred] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def features(self) -> Tensor | None:
+        """The input of the actor's head; where there is no actor, of the critic's."""
+        return self.deferred["features"].get()
+
+    @cached_property
+    def carry(self) -> Tensor | None:
+        """`[B, N, M]`: the memory after the last step, or None without one."""
+        return self.deferred["carry"].get()
 
 
 class Model(nn.Module):
-    """Each role holds one network for all agents, or one for each."""
+    """Each role holds one network for all agents, or one for each.
 
+    Calling the model defines the policy: acting and export follow whatever a subclass or a hook
+    makes of it. A class whose policy is just `distribution` of its acting head's outputs may say
+    so with `acts_from_head = True` in its own body, and then acts without running the critic.
+    """
+
+    acts_from_head = False
+    keeps_ratios = False  # learning must give the very probabilities and values that acting did
+    codec: Encodes | None = None
     agent_ids: Tensor | None
     used: Tensor | None
 
@@ -42,193 +68,264 @@ class Model(nn.Module):
         self.register_buffer("agent_ids", torch.eye(agents) if with_ids else None, persistent=False)
         self.register_buffer("used", torch.tensor(used).float() if used else None, persistent=False)
         self.normalizer = self.state_normalizer = None
+        normalizer = partial(Normalizer, clip=options.normalize_clip)
         if options.normalize and spec.obs.vector_size:
-            self.normalizer = Normalizer((agents, spec.obs.vector_size))
-        if options.normalize and options.central:
-            self.state_normalizer = Normalizer((spec.state_size,))
+            self.normalizer = normalizer((agents, spec.obs.vector_size))
+        if options.normalize and options.central and spec.state and spec.state.vector_size:
+            pieces = (agents,) if spec.state_per_agent else ()
+            self.state_normalizer = normalizer((*pieces, spec.state.vector_size))
 
-        self.trunk_of = {role: "shared" if options.vf_share_layers else role for role in heads}
-        self.roles: dict[str, list[Network]] = {}
+        self.roles, self.trunk_of, self._sources = assemble(spec, options, heads)
         self.carry_size = 0
-        self._carry_slice: dict[str, slice] = {}
-        for role, head in heads.items():
-            owner = self.trunk_of[role]
-            if owner not in self.roles:
-                self._add_trunks(owner, head.gain)
-            if role not in self.roles:
-                self._add_role(role, [Network(None) for _ in self.roles[owner]])
-            for network in self.roles[role]:
-                network.add_head(self._trunk(owner).size, head, options)
+        self.carry_columns: dict[str, slice] = {}
+        for role, networks in self.roles.items():
+            self.add_module(role, nn.ModuleList(networks).eval())
+            if size := networks[0].carry_size:
+                self.carry_columns[role] = slice(self.carry_size, self.carry_size + size)
+                self.carry_size += size
         self.extras = nn.ModuleDict()  # trained and saved with the model, but no part of it
-        forbid_reentry(self)
+        self._modes = Modes()
+        self._open_calls: list[None] = []
+        self.register_load_state_dict_pre_hook(released.rename)  # type: ignore[no-untyped-call]
 
-    def forward(self, observations: Batch | Obs | Array) -> Output:
-        """Runs on a batch from its stored memory, or on other observations from a blank one.
+    def forward(
+        self,
+        observations: Batch | Obs | Array,
+        *,
+        state: Any = None,
+        info: Any = None,
+        carry: Array = None,
+        sequence: bool = False,
+    ) -> Output:
+        """Runs on a batch from its stored memory, or on other observations from `carry`.
 
-        An array is laid out like `batch.obs.local`, and leads with `[rows]`, `[T, rows]` or
-        `[T, B, N]`. Missing axes are added, so the output always leads with `[T, B, N]`.
+        These are a list of the env's own, each with its `state` and `info` if those are given:
+        unrelated rows, or with `sequence` the steps of one episode. Or they are an array laid out
+        like `batch.obs.local`, that leads with `[rows]`, `[T, rows]` or `[T, B, N]`. Missing axes
+        are added, so the output always leads with `[T, B, N]`.
         """
+        if isinstance(observations, Batch) and isinstance(observations.first, Tensor):
+            return self._call(observations.obs, observations.carry, observations.first)
+        on_device = partial(as_tensor, device=self.device)
         if isinstance(observations, Batch):
-            batch = observations.map(self._as_tensor)
-            return self.output(batch.obs, batch.carry, batch.first)
-        if not isinstance(observations, Obs):
-            observations = Obs(self._with_all_axes(self._as_tensor(observations)))
-        obs = observations.map(self._as_tensor)
-        first = torch.zeros(obs.local.shape[:3], dtype=torch.bool, device=obs.local.device)
-        return self.output(obs, first.new_zeros(*first.shape, self.carry_size).float(), first)
+            obs, first = observations.obs.map(on_device), on_device(observations.first)
+            carry = None if observations.carry is None else on_device(observations.carry)
+        else:
+            obs = as_obs(observations, self.spec, self.codec, state, info, sequence).map(on_device)
+            first = torch.zeros(obs.local.shape[:3], dtype=torch.bool, device=obs.local.device)
+            carry = torch.zeros((), device=first.device) if carry is None else on_device(carry)
+            carry = carry.float().expand(*first.shape, self.carry_size)
+        output = self._call(obs, carry, first)
+        if not self._modes.is_learning:  # the weights may have moved by the time they are read
+            _ = output.features, output.carry
+        return output
 
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
         raise NotImplementedError
 
+    def distribution(self, outputs: Tensor, obs: Obs) -> Distribution | SquashedGaussian:
+        """The policy, from the outputs of the acting head."""
+        raise NotImplementedError
+
+    def scores(self, outputs: Array) -> Array:
+        """What a policy chooses by, from the same outputs. They are a tensor or a NumPy array."""
+        return outputs
+
     def features(self, role: str, obs: Obs, carry: Tensor | None, first: Tensor | None) -> Tensor:
         """What the role's head takes."""
-        owner = self.trunk_of[role]
-        inputs = self._inputs(owner, obs)
-        return self._each(owner, _run_trunk, *inputs, self._carry_of(owner, carry), first)
+        owner = self.trunk_of.get(role, role)
+        memory = self._memory(owner, obs, carry, first)
+        return self._after_shared(role, self._each(owner, _run, self._inputs(owner, obs), *memory))
 
     def next_features(self, role: str, batch: Batch) -> Tensor:
         """The same for each row's true successor, with the memory that the row leaves behind."""
         owner = self.trunk_of[role]
         successors = self._inputs(owner, batch.next_obs)
-        if not self.carry_size:
-            return self._each(owner, _run_trunk, *successors)
+        if owner not in self.carry_columns:
+            return self._after_shared(role, self._each(owner, _run, successors))
         first = batch.first.clone()
         first[1:] |= (batch.terminated | batch.truncated)[:-1]  # a dead agent's row follows no one
-        inputs, carry = self._inputs(owner, batch.obs), self._carry_of(owner, batch.carry)
-        return self._each(owner, _run_trunk, *inputs, carry, first, *successors)
+        memory = self._memory(owner, batch.obs, batch.carry, first)
+        features = self._each(owner, _run, self._inputs(owner, batch.obs), *memory, successors)
+        if batch.obs.alive is not None:
+            joins = batch.next_obs.alive & ~batch.obs.alive
+            if torch.compiler.is_compiling() or joins.any():
+                blank = self._each(owner, _run, successors, memory[0], torch.ones_like(first))
+                features = torch.where(joins[..., None], blank, features)
+        return self._after_shared(role, features)
 
-    def head(self, role: str, x: Tensor, *, frozen: bool = False) -> Tensor:
-        return self._each(role, lambda network, x: network.head.forward(x, frozen), x)
+    def head(
+        self, role: str, x: Tensor, *, frozen: bool = False, copy: int | None = None
+    ) -> Tensor:
+        """With `frozen`, gradients reach `x` but not the weights. `copy` picks one of several."""
+        return self._each(role, partial(_run_head, frozen=frozen, copy=copy), x)
 
     def step(self, role: str | None, obs: Obs, carry: Tensor) -> tuple[Tensor | None, Tensor]:
         """One step of acting with memory: the role's outputs, and every memory advanced."""
-        outputs, carries = None, []
-        for owner, columns in self._carry_slice.items():
-            memory, size = carry[..., columns], self._trunk(owner).size
+        features, carries = None, []
+        for owner, columns in self.carry_columns.items():
+            memory, size = carry[..., columns], self.roles[owner][0].size
             if self.can_see(owner, obs):
-                both = self._each(owner, _step_trunk, *self._inputs(owner, obs), memory)
+                both = self._each(owner, Network.step, self._inputs(owner, obs), memory)
                 memory = both[..., size:]
                 if role is not None and self.trunk_of[role] == owner:
-                    outputs = self.head(role, both[..., :size])
+                    features = self._after_shared(role, both[..., :size])
             carries.append(memory)
-        return outputs, torch.cat(carries, -1)
+        if role is not None and features is None:
+            features = self.features(role, obs, None, None)
+        return None if features is None else self.head(role, features), torch.cat(carries, -1)
 
-    def own_inputs(self, obs: Obs) -> Inputs:
-        """An agent's own observation as networks take it: flat pixels, and a normalised vector."""
-        if not self.spec.obs.images:
-            return None, _standardized(obs.local, self.normalizer)
-        vector = None if obs.vector is None else _standardized(obs.vector, self.normalizer)
-        return obs.local.flatten(3), vector
+    def own_inputs(self, obs: Obs) -> tuple[Tensor | None, Tensor | None]:
+        """An agent's own observation as flat pixels, and a normalised vector."""
+        pixels = obs.local.flatten(3) if self.spec.obs.images else None
+        return pixels, own_inputs(self.spec, obs, self.normalizer).vector
 
     def can_see(self, role: str, obs: Obs) -> bool:
         """False for a central critic without the state, as in a loaded agent."""
-        return obs.state is not None or not self._is_central(role)
+        return obs.state is not None or not self._sources[self.trunk_of.get(role, role)].state
 
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """In here, passes with a gradient and several rows run the user's modules in training
+        mode. Frozen modules never are, nor any under `keeps_ratios`."""
+        modes = self._modes
+        modes.look(self)
+        with modes.learning([] if self.keeps_ratios else modes.trainable()):
+            yield
+
+    def rest(self) -> None:
+        """Puts every module in eval mode, as acting needs."""
+        self._modes.look(self)
+
+    @property
+    def keeps_statistics(self) -> bool:
+        return self.options.normalize or (self.keeps_ratios and self._modes.look(self).has_buffers)
+
+    @torch.no_grad()
     def observe(self, batch: Batch) -> None:
         """Adds a rollout's observations to the running statistics."""
         obs, valid = batch.obs.map(lambda x: x.flatten(0, 1)), batch.valid.flatten(0, 1)
         if self.normalizer is not None:
             self.normalizer.update(obs.vector if self.spec.obs.images else obs.local, valid)
         if self.state_normalizer is not None:
-            self.state_normalizer.update(obs.state, valid.any(-1))
-
-    def learning(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    @property
-    def keeps_statistics(self) -> bool:
-        return self.options.normalize
+            known = valid if self.spec.state_at_reset else valid & ~batch.first.flatten(0, 1)
+            state: Any = split_state(self.spec, obs.state)[1]
+            own = self.spec.state_per_agent
+            self.state_normalizer.update(*(state, known) if own else (state[:, 0], known.any(-1)))
+        if self.keeps_ratios and self._modes.look(self).has_buffers:
+            self._update_buffers(batch)
 
     def parameters_by_role(self) -> dict[str, list[nn.Parameter]]:
         return {role: list(self.get_submodule(role).parameters()) for role in self.roles}
 
     def target_copy(self) -> Self:
         """A copy without gradients that keeps following this model's statistics."""
-        kept = (self.normalizer, self.state_normalizer)
+        kept = (self.normalizer, self.state_normalizer, self.codec)
         memo: dict[int, Any] = {id(part): part for part in kept}
-        return copy.deepcopy(self, memo).requires_grad_(False)
+        target = copy.deepcopy(self, memo).requires_grad_(False).eval()
+        for module in target.modules():
+            if isinstance(module, nn.RNNBase):
+                module.flatten_parameters()
+        return target
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def _add_trunks(self, owner: str, gain: float | None) -> None:
-        spec, options = self.spec, self.options
-        vector_size = spec.obs.vector_size + (0 if self.agent_ids is None else len(spec.agents))
-        vector_size += spec.state_size if self._is_central(owner) else 0
-        trunks = [
-            Trunk(spec.obs.images, vector_size, options, shared=owner == "shared", gain=gain)
-            for _ in range(1 if options.share_agents else len(spec.agents))
-        ]
-        self._add_role(owner, [Network(trunk) for trunk in trunks])
-        self._carry_slice[owner] = slice(self.carry_size, self.carry_size + trunks[0].carry_size)
-        self.carry_size += trunks[0].carry_size
+    def _call(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
+        if torch.compiler.is_compiling():
+            output = self.output(obs, carry, first)
+        elif self._open_calls:  # unchecked, this runs until memory is gone
+            raise RunError(
+                "The model was called from inside its own forward pass. To run it on other "
+                "observations, call run.model from a callback's on_loss."
+            )
+        else:
+            self._open_calls.append(None)
+            try:
+                output = self.output(obs, carry, first)
+            finally:
+                self._open_calls.pop()
+        output.deferred = {
+            "features": Deferred(partial(self._acting_features, obs, carry, first)),
+            "carry": Deferred(partial(self._last_carry, obs, carry, first)),
+        }
+        return output
 
-    def _add_role(self, role: str, networks: list[Network]) -> None:
-        self.roles[role] = networks
-        self.add_module(role, nn.ModuleList(networks))
+    def _acting_features(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor | None:
+        role = "actor" if "actor" in self.roles else next(iter(self.trunk_of))
+        return self.features(role, obs, carry, first) if self.can_see(role, obs) else None
 
-    def _trunk(self, owner: str) -> Trunk:
-        trunk = self.roles[owner][0].trunk
-        assert trunk is not None
-        return trunk
+    def _last_carry(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor | None:
+        if carry is None or not self.carry_size:
+            return None
+        carry = carry[:1]
+        for time in range(len(first)):
+            carry = self.step(None, obs[time : time + 1], carry * ~first[time, ..., None])[1]
+        return carry[0]
 
-    def _is_central(self, role: str) -> bool:
-        return role == "critic" and self.options.central
-
-    def _carry_of(self, owner: str, carry: Tensor | None) -> Tensor | None:
-        return None if carry is None else carry[:1, ..., self._carry_slice[owner]]
+    def _update_buffers(self, batch: Batch) -> None:
+        """Batch norm and its like take in the rollout, after learning, as the normalisers do."""
+        if not self.carry_size:
+            batch = batch[batch.valid.any(-1)][None]
+        modules = [module for module in self._modes.trainable() if not is_dropout(module)]
+        if batch.valid[..., 0].numel() > 1:
+            with switched(modules, training=True):
+                self.output(batch.obs, batch.carry, batch.first)
 
     def _inputs(self, owner: str, obs: Obs) -> Inputs:
-        pixels, vector = self.own_inputs(obs)
-        if self.agent_ids is None and not self._is_central(owner):
-            return pixels, vector
-        lead, parts = obs.local.shape[:3], [] if vector is None else [vector]
-        if self.agent_ids is not None:
-            parts.append(self.agent_ids.expand(*lead, -1))
-        if self._is_central(owner):
-            state = _standardized(obs.state, self.state_normalizer)
-            parts.append(state.unsqueeze(2).expand(*lead, -1))
-        return pixels, torch.cat(parts, -1)
+        normalizers = (self.normalizer, self.state_normalizer)
+        return self._sources[owner].read(self.spec, obs, normalizers, self.agent_ids)
 
-    def _each(self, role: str, call: Callable[..., Tensor], *arrays: Tensor | None) -> Tensor:
+    def _memory(
+        self, owner: str, obs: Obs, carry: Tensor | None, first: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        if carry is None or owner not in self.carry_columns:
+            return ()
+        return carry[:1, ..., self.carry_columns[owner]], first, obs.burn_in
+
+    def _after_shared(self, role: str, x: Tensor) -> Tensor:
+        """A role may have hidden layers of its own behind the shared ones."""
+        if self.trunk_of.get(role, role) == role or self.roles[role][0].hidden is None:
+            return x
+        return self._each(role, _run, Inputs([], x, None))
+
+    def _each(self, role: str, call: Callable[..., Tensor], *arrays: Any) -> Tensor:
         """Calls each agent's network on that agent's rows."""
+        if (on := self._modes.on) and on[0].training and not _trains(arrays[0]):
+            with switched(on, training=False):
+                return self._each(role, call, *arrays)
         networks = self.roles[role]
         if len(networks) == 1:
             return call(networks[0], *arrays)
         results = [
-            call(network, *(x if x is None else x[:, :, agent : agent + 1] for x in arrays))
+            call(network, *(_of_agent(x, agent) for x in arrays))
             for agent, network in enumerate(networks)
         ]
         return torch.cat(results, 2)
 
-    def _as_tensor(self, array: Array) -> Tensor:
-        tensor = array if isinstance(array, Tensor) else torch.as_tensor(np.array(array))
-        return tensor.to(self.device)
 
-    def _with_all_axes(self, local: Tensor) -> Tensor:
-        shape, agents = self.spec.obs.local_shape, len(self.spec.agents)
-        lead = tuple(local.shape[: local.ndim - len(shape)])
-        if (*lead, *shape) != local.shape or len(lead) > 3 or lead[2:] not in [(), (agents,)]:
-            raise ValueError(
-                f"The model takes observations of shape {shape}, led by [rows], [T, rows] or "
-                f"[T, B, {agents}]. It was given {tuple(local.shape)}."
-            )
-        if len(lead) == 3:
-            return local
-        steps, rows = (1, 1, *lead)[-2:]
-        return local.reshape(steps, rows, 1, *shape).expand(steps, rows, agents, *shape)
+def _run(network: Network, *arrays: Any) -> Tensor:
+    return network(*arrays)  # type: ignore[no-any-return]
 
 
-def _standardized(x: Tensor, normalizer: Normalizer | None) -> Tensor:
-    return x.float() if normalizer is None else normalizer.forward(x.float())
+def _run_head(network: Network, x: Tensor, frozen: bool, copy: int | None) -> Tensor:
+    head: Any = network.head if copy is None else network.head.get_submodule(str(copy))
+    rows = x.reshape(-1, x.shape[-1])
+    if frozen:
+        weights = {name: w.detach() for name, w in head.named_parameters(remove_duplicate=False)}
+        head = partial(torch.func.functional_call, head, weights, tie_weights=False)
+    return head(rows).reshape(*x.shape[:-1], -1)  # type: ignore[no-any-return]
 
 
-def _run_trunk(network: Network, *arrays: Any) -> Tensor:
-    assert network.trunk is not None
-    return network.trunk.forward(*arrays)
+def _trains(x: Inputs | Tensor) -> bool:
+    """Targets have no gradient, and one row has no batch statistics."""
+    lead = x.shape if isinstance(x, Tensor) else x.lead
+    return torch.is_grad_enabled() and lead[0] * lead[1] > 1
 
 
-def _step_trunk(network: Network, *arrays: Any) -> Tensor:
-    assert network.trunk is not None
-    return network.trunk.step(*arrays)
+def _of_agent(x: Any, agent: int) -> Any:
+    if isinstance(x, Inputs):
+        images = [_of_agent(image, agent) for image in x.images]
+        return Inputs(images, _of_agent(x.vector, agent), _of_agent(x.raw, agent))
+    return None if x is None else x[:, :, agent : agent + 1]

@@ -4,8 +4,6 @@ so every observation counts once and a batch is scored under the statistics that
 import torch
 from torch import Tensor, nn
 
-CLIP = 10.0  # standard deviations
-
 
 class Normalizer(nn.Module):
     count: Tensor
@@ -14,9 +12,16 @@ class Normalizer(nn.Module):
     shift: Tensor
     std: Tensor
 
-    def __init__(self, shape: tuple[int, ...], *, min_std: float = 1e-4, centre: bool = True):
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        *,
+        min_std: float = 1e-4,
+        centre: bool = True,
+        clip: float | None = 10.0,  # in standard deviations
+    ) -> None:
         super().__init__()
-        self.min_std, self.centre = min_std, centre
+        self.min_std, self.centre, self.clip = min_std, centre, clip or float("inf")
         self.register_buffer("count", torch.zeros((*shape[:-1], 1), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
@@ -24,7 +29,7 @@ class Normalizer(nn.Module):
         self.register_buffer("std", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.shift) / self.std).clamp(-CLIP, CLIP)
+        return ((x - self.shift) / self.std).clamp(-self.clip, self.clip)
 
     def update(self, x: Tensor, valid: Tensor) -> None:
         """Pools in `[rows, *shape]` where `[rows, *shape[:-1]]` is valid (Chan et al. 1979)."""

@@ -1,91 +1,91 @@
-"""The network's pass while acting. On a few rows torch's overhead dwarfs the arithmetic, so a plain
-MLP on the CPU runs in NumPy, on views of the very weights that the learner updates."""
+"""The model's pass while acting, by the shortest way that gives what calling the model would.
+
+| The model | The pass |
+|---|---|
+| Its class or a hook changes the policy | The whole model, in torch |
+| It acts from its head | The acting network alone, in torch |
+| And that network is a built-in MLP, on the CPU | NumPy, on views of the learner's weights |
+"""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rlrun.core.batch import Array, Obs
-from rlrun.models.mlp import MLP
-from rlrun.models.model import Model
-from rlrun.models.normalizer import CLIP, Normalizer
-
-_ZERO = np.zeros((), np.float32)  # converting a Python 0 takes longer than the operation
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": lambda x: np.tanh(x, out=x),
-    "relu": lambda x: np.maximum(x, _ZERO, out=x),
-}
-Layer = tuple[Array, Array, bool]  # weight, bias, whether an activation follows
+from rlrun.core.batch import Array, Batch, Obs
+from rlrun.models.exactness import UNSET, Watch, has_patched_methods, is_exactly
+from rlrun.models.model import Model, Output
+from rlrun.models.normalizer import Normalizer
+from rlrun.policies.numpy_pass import NumPyPass, numpy_pass
 
 
 class ActingPass:
     def __init__(self, model: Model, role: str | None) -> None:
         self.model, self.role = model, role
+        self._watch = UNSET
+        self._from_head = False
+        self._numpy: NumPyPass | None = None
 
-    def __call__(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
+    def is_from_head(self) -> bool:
+        """It looks again whenever the model has changed, or its weights have moved."""
+        if self._watch.changed() or (self._numpy is not None and self._numpy.is_stale()):
+            self._look()
+        return self._from_head
+
+    def from_head(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
         """The head's outputs `[B, N, outputs]`, and the carry after this step."""
-        if self.role is None and carry is None:
-            return None, None
-        if self._plain is not None:
-            return self._plain(obs.local), None
-        return self.in_torch(obs, carry)
-
-    def in_torch(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
-        model, device = self.model, self._device
+        if self._numpy is not None:
+            outputs = self._numpy(obs.local)
+            return outputs, None if carry is None else self.advance(obs, carry)
         with torch.inference_mode():
-            tensors = obs.map(lambda x: torch.tensor(x[None], device=device))
-            if carry is None:
-                assert self.role is not None
-                features = model.features(self.role, tensors, None, None)
-                return model.head(self.role, features).cpu().numpy()[0], None
-            before = torch.from_numpy(carry[None]).to(device)
-            outputs, after = model.step(self.role, tensors, before)
-            return None if outputs is None else outputs.cpu().numpy()[0], after.cpu().numpy()[0]
+            outputs, after = head_outputs(self.model, self.role, *self._tensors(obs, carry))
+            return _array(outputs), _array(after)
 
-    # Both wait for the first call: until then the model may move, or its weights be re-homed.
-    @cached_property
-    def _device(self) -> torch.device:
-        return self.model.device
+    def whole(self, obs: Obs, carry: Array) -> Output:
+        """Its tensors lead with `[1, B, N]`."""
+        return whole_output(self.model, *self._tensors(obs, carry))
 
-    @cached_property
-    def _plain(self) -> "PlainMLP | None":
-        model, options = self.model, self.model.options
-        is_plain = not (model.carry_size or model.spec.obs.images or options.trunk)
-        if is_plain and self._device.type == "cpu" and options.activation in _ACTIVATIONS:
-            return PlainMLP(model, self.role) if self.role is not None else None
-        return None
+    def advance(self, obs: Obs, carry: Array) -> Array:
+        if carry is None:
+            return None
+        with torch.inference_mode():
+            return _array(head_outputs(self.model, None, *self._tensors(obs, carry))[1])
+
+    def _tensors(self, obs: Obs, carry: Array) -> tuple[Obs, Tensor | None]:
+        device = self._device
+        tensors = obs.map(lambda x: torch.tensor(x[None], device=device))
+        return tensors, None if carry is None else torch.from_numpy(carry[None]).to(device)
+
+    def _look(self) -> None:
+        model, role = self.model, self.role
+        model.rest()
+        owners = [] if role is None else [role, model.trunk_of[role]]
+        parts = [model.get_submodule(name) for name in owners] + [model.normalizer]
+        self._watch = Watch([model, *(x for part in parts if part for x in part.modules())])
+        self._device, self._from_head = model.device, acts_from_head(model)
+        may_skip_torch = role is not None and self._from_head and self._device.type == "cpu"
+        self._numpy = numpy_pass(model, role) if role and may_skip_torch else None
 
 
-class PlainMLP:
-    def __init__(self, model: Model, role: str) -> None:
-        self._activate = _ACTIVATIONS[model.options.activation]
-        self._standardize = numpy_standardizer(model.normalizer)
-        self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
-        self._networks: list[list[Layer]] = []
-        for owner, network in zip(
-            model.roles[model.trunk_of[role]], model.roles[role], strict=True
-        ):
-            shared = None if owner.trunk is None else owner.trunk.layers
-            self._networks.append([*(_views(shared) if shared else []), *_views(network.head)])
+def acts_from_head(model: Model) -> bool:
+    kind = next(kind for kind in type(model).__mro__ if "acts_from_head" in vars(kind))
+    return model.acts_from_head and is_exactly(model, kind) and not has_patched_methods(model)
 
-    def __call__(self, local: Array) -> Array:
-        x = self._standardize(local)
-        if self._ids is not None:
-            x = with_agent_ids(x, self._ids)
-        if len(self._networks) > 1:
-            return np.stack([self._run(x[:, i], net) for i, net in enumerate(self._networks)], 1)
-        envs, agents, size = x.shape
-        return self._run(x.reshape(-1, size), self._networks[0]).reshape(envs, agents, -1)
 
-    def _run(self, x: Array, layers: list[Layer]) -> Array:
-        for weight, bias, activated in layers:
-            x = x.dot(weight)
-            x += bias
-            if activated:
-                self._activate(x)
-        return x
+def head_outputs(
+    model: Model, role: str | None, obs: Obs, carry: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """One step of `[1, B, N]`: the role's outputs, and the carry after it."""
+    if carry is not None:
+        return model.step(role, obs, carry)
+    return None if role is None else model.head(role, model.features(role, obs, None, None)), None
+
+
+def whole_output(model: Model, obs: Obs, carry: Tensor | None) -> Output:
+    """Calls the model as a loss does, on a batch of one step whose outcome is not known yet."""
+    no = torch.zeros(obs.local.shape[:3], dtype=torch.bool, device=obs.local.device)
+    return model(Batch(obs, obs, None, None, None, no, no, no, ~no, carry))  # type: ignore[no-any-return]
 
 
 def numpy_standardizer(normalizer: Normalizer | None) -> Callable[[Array], Array]:
@@ -94,7 +94,7 @@ def numpy_standardizer(normalizer: Normalizer | None) -> Callable[[Array], Array
 
     def standardize(x: Array) -> Array:
         x = (x - normalizer.shift.cpu().numpy()) / normalizer.std.cpu().numpy()
-        return np.minimum(np.maximum(x, -CLIP, out=x), CLIP, out=x)
+        return np.minimum(np.maximum(x, -normalizer.clip, out=x), normalizer.clip, out=x)
 
     return standardize
 
@@ -103,8 +103,5 @@ def with_agent_ids(x: Array, ids: Array) -> Array:
     return np.concatenate([x, np.broadcast_to(ids, (*x.shape[:-1], len(ids)))], -1)
 
 
-def _views(mlp: MLP) -> list[Layer]:
-    return [
-        (weight.detach().numpy(), bias.detach().numpy(), mlp.activate_last or n < len(mlp.layers))
-        for n, (weight, bias) in enumerate(mlp.layers, 1)
-    ]
+def _array(tensor: Tensor | None) -> Array:
+    return None if tensor is None else tensor.cpu().numpy()[0]

@@ -1,45 +1,79 @@
 """The ways in which a network's outputs become an action."""
 
 import math
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlrun.core.batch import Array, Obs
 from rlrun.core.distributions import LOG_STD_RANGE
 from rlrun.core.schedule import Schedule
 from rlrun.models.actor_critic import ActorCritic
 from rlrun.models.actor_q import ActorQ
+from rlrun.models.model import Model, Output
 from rlrun.models.q_network import QNetwork
 from rlrun.policies import sampling
 from rlrun.policies.policy import Policy
 from rlrun.policies.sampling import Rng
+from rlrun.policies.sde import NoiseMatrices
 
 
-class StochasticPolicy(Policy):
+class _Gaussian(Policy):
+    """Its noise is independent from step to step, or under `model.sde` follows the features."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, "actor")
+        self._matrices = NoiseMatrices(model) if model.options.sde else None
+        self._noise: Array = None
+
+    def reads_output(self, rng: Rng) -> bool:
+        return self._matrices is not None and rng is not None
+
+    def choose_from(self, output: Output, obs: Obs, carry: Array, rng: Rng) -> tuple[Array, Array]:
+        if self._matrices is not None and rng is not None:
+            self._noise = self._matrices(output, rng, self.steps)
+        return super().choose_from(output, obs, carry, rng)
+
+    def _gaussian(self, mean: Array, log_std: Array, rng: Rng) -> tuple[Array, Array]:
+        return sampling.gaussian(mean, log_std, rng, self._noise)
+
+
+class StochasticPolicy(_Gaussian):
     """Samples the distribution that a policy-gradient loss scores."""
 
     model: ActorCritic
+    greedy = Policy.greedy
 
-    def __init__(self, model: ActorCritic) -> None:
-        super().__init__(model, "actor")
+    def read(self, output: Output) -> Tensor:
+        dist: Any = output.dist
+        gaussian = [dist.mean, dist.log_std.expand_as(dist.mean)] if dist.spec.continuous else []
+        return torch.cat([*dist.log_probs, *gaussian], -1)
 
     def choose(self, outputs: Array, obs: Obs, rng: Rng) -> tuple[Array, Array]:
         spec, continuous = self.action_spec, None
         if spec.continuous:
-            log_std = self.model.log_std().detach().cpu().numpy()
-            continuous = sampling.gaussian(outputs[..., -spec.continuous :], log_std, rng)
+            end = spec.encoded_size
+            has_own = outputs.shape[-1] > end
+            log_std = outputs[..., end:] if has_own else self.model.log_std().numpy(force=True)
+            continuous = self._gaussian(outputs[..., end - spec.continuous : end], log_std, rng)
         return sampling.compose(spec, outputs, obs.mask, rng, continuous)
 
 
 class EpsilonGreedyPolicy(Policy):
+    greedy = Policy.greedy
+
     def __init__(self, model: QNetwork, *, epsilon: Schedule, warmup_steps: int) -> None:
         super().__init__(model, "critic")
         self.epsilon, self.warmup_steps = epsilon, warmup_steps
         self._actions = model.spec.action.choices[0]
 
+    def read(self, output: Output) -> Tensor | None:
+        return output.q
+
     def choose(self, outputs: Array, obs: Obs, rng: Rng) -> tuple[Array, Array]:
-        # A dueling head's state value comes last, and does not change the order.
-        best = sampling.mask_illegal(outputs[..., : self._actions], obs.mask).argmax(-1)
+        best = sampling.mask_illegal(outputs, obs.mask).argmax(-1)
         if rng is None:
             return best[..., None], np.zeros(best.shape, np.float32)
         epsilon = 1.0 if self.steps < self.warmup_steps else self.epsilon(self.steps)
@@ -55,19 +89,25 @@ class EpsilonGreedyPolicy(Policy):
         return action[..., None], log_prob
 
 
-class SquashedPolicy(Policy):
+class SquashedPolicy(_Gaussian):
     """SAC's: tanh of a Gaussian."""
 
+    greedy = Policy.greedy
+
     def __init__(self, model: ActorQ, *, warmup_steps: int) -> None:
-        super().__init__(model, "actor")
+        super().__init__(model)
         self.warmup_steps = warmup_steps
+
+    def read(self, output: Output) -> Tensor:
+        dist: Any = output.dist
+        return torch.cat([dist.mean, dist.log_std.expand_as(dist.mean)], -1)
 
     def choose(self, outputs: Array, obs: Obs, rng: Rng) -> tuple[Array, Array]:
         spec = self.action_spec
         if rng is not None and self.steps < self.warmup_steps:
             return sampling.uniform(spec, outputs.shape[:2], obs.mask, rng)
         log_std = outputs[..., spec.continuous :].clip(*LOG_STD_RANGE)
-        raw, log_density = sampling.gaussian(outputs[..., : spec.continuous], log_std, rng)
+        raw, log_density = self._gaussian(outputs[..., : spec.continuous], log_std, rng)
         log_slope = 2 * (math.log(2) - raw - np.logaddexp(0, -2 * raw))
         return np.tanh(raw), sampling.sum_used(spec, log_density - log_slope)
 
@@ -75,10 +115,17 @@ class SquashedPolicy(Policy):
 class NoisyPolicy(Policy):
     """TD3's: Gaussian noise on continuous values. Categorical parts are sampled, as in MADDPG."""
 
+    greedy = Policy.greedy
+
     def __init__(self, model: ActorQ, *, noise: float, warmup_steps: int) -> None:
         super().__init__(model, "actor")
         self.warmup_steps = warmup_steps
         self._log_noise = np.float32(math.log(max(noise, 1e-12)))
+
+    def read(self, output: Output) -> Tensor:
+        dist: Any = output.dist
+        unsquashed = [dist.mean.clamp(-1, 1).atanh()] if dist.spec.continuous else []
+        return torch.cat([*dist.log_probs, *unsquashed], -1)
 
     def choose(self, outputs: Array, obs: Obs, rng: Rng) -> tuple[Array, Array]:
         spec, continuous = self.action_spec, None

@@ -42,9 +42,12 @@ def categorical(logits: Array, mask: Array, rng: Rng) -> tuple[Array, Array]:
     return index, pick(log_probs, index)
 
 
-def gaussian(mean: Array, log_std: Array, rng: Rng) -> tuple[Array, Array]:
-    """A sample, and the log-density of each of its values."""
-    noise = np.zeros_like(mean) if rng is None else rng.standard_normal(mean.shape, np.float32)
+def gaussian(mean: Array, log_std: Array, rng: Rng, noise: Array = None) -> tuple[Array, Array]:
+    """A sample, and the log-density of each of its values. `noise` stands in for a draw."""
+    if rng is None:
+        noise = np.zeros_like(mean)
+    elif noise is None:
+        noise = rng.standard_normal(mean.shape, np.float32)
     return mean + np.exp(log_std) * noise, -0.5 * noise * noise - log_std - LOG_SQRT_2PI
 
 

@@ -1,5 +1,6 @@
 """`rlrun export`: a saved policy as an ONNX file, and as an MLflow model."""
 
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from importlib.util import find_spec
@@ -7,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlrun.core.errors import Refusal
+from rlrun.models.model import Model
 from rlrun.policies.features import BUILT_IN
+from rlrun.policies.forward import acts_from_head
 from rlrun.policies.onnx.graph import PolicyGraph
 from rlrun.runs.load import Saved, load_saved
 from rlrun.tracking.link import read_link
-from rlrun.wiring.envs import success_condition
+from rlrun.wiring.replay import acts_under_mask
 
 if TYPE_CHECKING:
     from onnx import ModelProto, ValueInfoProto
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 POLICY = "policy.onnx"
 
 
-def export(run: str, *, checkpoint: str = "final") -> Path:
+def export(run: str | os.PathLike[str], *, checkpoint: str = "final") -> Path:
     """Returns the path of the ONNX file."""
     for package in ("onnx", "onnxruntime", "onnxscript"):
         if find_spec(package) is None:
@@ -54,18 +57,19 @@ def export(run: str, *, checkpoint: str = "final") -> Path:
 def as_onnx(saved: Saved) -> "ModelProto":
     from rlrun.policies.onnx.convert import to_onnx
 
-    values, spec = saved.config.values, saved.codec.spec
-    # Which attempts failed is known only outside the graph, so the caller masks them.
-    retries = success_condition(values) is not None and spec.action.kind == "discrete"
-    graph = PolicyGraph(saved.policy, saved.codec, masked=spec.masked or retries)
-    return to_onnx(graph, _users_code(values))
+    values = saved.config.values
+    graph = PolicyGraph(saved.policy, saved.codec, masked=acts_under_mask(values, saved.codec.spec))
+    return to_onnx(graph, _users_code(values, saved.policy.model))
 
 
-def _users_code(values: Mapping[str, Any]) -> str | None:
+def _users_code(values: Mapping[str, Any], model: Model) -> str | None:
     features = values["algo"].get("features")
-    if features is not None:  # the softmax acts without the model's trunk
-        return None if features in BUILT_IN else f"algo.features={features}"
-    return "model.trunk" if values["model"]["trunk"] else None
+    if features is not None and features not in BUILT_IN:
+        return f"algo.features={features}"
+    keys = [trial.key for networks in model.roles.values() for trial in networks[0].trials]
+    if not acts_from_head(model):
+        keys.append(f"the model {type(model).__name__}")
+    return " or ".join(dict.fromkeys(keys)) or None
 
 
 def _describe(port: "ValueInfoProto") -> str:

@@ -1,4 +1,4 @@
-"""Each policy's greedy choice, in tensor operations. Tensors lead with `[1, B, N]`."""
+"""A policy's greedy choice, with the memory that it needs. Tensors lead with `[1, B, N]`."""
 
 import torch
 from torch import Tensor
@@ -6,56 +6,45 @@ from torch import Tensor
 from rlrun.core.batch import Obs
 from rlrun.core.distributions import Distribution
 from rlrun.core.errors import Refusal
-from rlrun.models.actor_q import ActorQ
-from rlrun.policies.neural import EpsilonGreedyPolicy, NoisyPolicy, SquashedPolicy, StochasticPolicy
+from rlrun.policies.forward import acts_from_head
 from rlrun.policies.plain import PlainPolicy
 from rlrun.policies.policy import Policy
 from rlrun.policies.softmax import SoftmaxPolicy
-
-# Matched exactly: a subclass may choose in a way of its own, which the graph would not follow.
-_KNOWN = (EpsilonGreedyPolicy, NoisyPolicy, SquashedPolicy, StochasticPolicy, SoftmaxPolicy)
 
 
 class Greedy:
     """Takes the policy over: its model is frozen, and keeps only the memory that acts."""
 
     def __init__(self, policy: Policy) -> None:
-        for chooser in policy.members if type(policy) is PlainPolicy else [policy]:
-            if type(chooser) not in _KNOWN:
-                raise Refusal(
-                    f"The policy {type(chooser).__name__} chooses its actions in NumPy, which "
-                    "cannot be written as ONNX. Act with it through rlrun.load(RUN)."
-                )
         self._policy, model = policy, policy.model.requires_grad_(False).eval()
-        self.carry_size = 0
-        if policy.role is not None and model.carry_size:
+        self._is_softmax = type(policy) is PlainPolicy and "greedy" not in vars(PlainPolicy)
+        for member in policy.members if self._is_softmax else []:
+            if type(member) is not SoftmaxPolicy:
+                raise _in_numpy(type(member))
+        for kind in type(policy).__mro__ if not self._is_softmax else []:
+            if "greedy" in vars(kind):
+                break
+            if {"act", "choose", "choose_from", "read"} & vars(kind).keys():
+                raise _in_numpy(kind)
+        self.carry_size = 0 if policy.role is None else model.carry_size
+        if policy.role is not None and acts_from_head(model):
             owner = model.trunk_of[policy.role]
-            columns = model._carry_slice[owner]
-            self.carry_size = columns.stop - columns.start
-            model._carry_slice = {owner: slice(0, self.carry_size)}
+            self.carry_size = model.roles[owner][0].carry_size
+            model.carry_columns = {owner: slice(0, self.carry_size)} if self.carry_size else {}
 
     def __call__(self, obs: Obs, carry: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The action's row, and the carry after this step."""
-        policy, model = self._policy, self._policy.model
-        if isinstance(policy, PlainPolicy):
-            return self._best(_softmax_logits(policy, obs), obs.mask), None
-        assert policy.role is not None
-        if carry is None:
-            no_resets = torch.zeros(obs.local.shape[:3], dtype=torch.bool)
-            features = model.features(policy.role, obs, None, no_resets)
-            return self._best(model.head(policy.role, features), obs.mask), None
-        outputs, carry = model.step(policy.role, obs, carry)
-        assert outputs is not None
-        return self._best(outputs, obs.mask), carry
+        if self._is_softmax:
+            logits = _softmax_logits(self._policy, obs)
+            return Distribution(self._policy.action_spec, logits, mask=obs.mask).mode(), None
+        return self._policy.greedy(obs, carry)
 
-    def _best(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        model, spec = self._policy.model, self._policy.action_spec
-        if not isinstance(model, ActorQ):
-            # A dueling head's state value comes last, and does not change the order.
-            return Distribution(spec, outputs[..., : spec.encoded_size], mask=mask).mode()
-        if model.stochastic:
-            return model.gaussian(outputs).mode()
-        return model.deterministic(outputs, mask).mode()
+
+def _in_numpy(kind: type) -> Refusal:
+    return Refusal(
+        f"The policy {kind.__name__} chooses its actions in NumPy, which cannot be written as "
+        "ONNX. Act with it through rlrun.load(RUN), or give it a `greedy` method in torch."
+    )
 
 
 def _softmax_logits(policy: PlainPolicy, obs: Obs) -> Tensor:

@@ -1,0 +1,83 @@
+"""Calling a model by hand: what it takes, and what it gives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.core.batch import Array, Obs
+from rlrun.core.spec import EnvSpec
+
+
+class Encodes(Protocol):
+    def encode(self, obs: Any, info: Any = None, state: Any = None) -> tuple[Obs, Array]: ...
+
+
+class Deferred:
+    """A tensor that few losses ask for, so it is computed when one does."""
+
+    def __init__(self, compute: Callable[[], Tensor | None]) -> None:
+        self._compute, self._with_gradient = compute, torch.is_grad_enabled()
+
+    def get(self) -> Tensor | None:
+        with torch.set_grad_enabled(self._with_gradient):
+            return self._compute()
+
+
+def as_tensor(array: Array, device: torch.device) -> Tensor:
+    return (array if isinstance(array, Tensor) else torch.as_tensor(np.array(array))).to(device)
+
+
+def as_obs(
+    given: Any, spec: EnvSpec, codec: Encodes | None, state: Any, info: Any, sequence: bool
+) -> Obs:
+    """Leads with `[T, B, N]`. A list is first tried as the env's own observations."""
+    if isinstance(given, Obs):
+        return given
+    if isinstance(given, Mapping):
+        given, state, info = [given], [state], [info]
+    if codec is None or not isinstance(given, list | tuple):
+        return _from_array(given, spec, state, sequence)
+    infos, states = _one_each(info, given, "info"), _one_each(state, given, "state")
+    try:
+        rows = [codec.encode(*row)[0] for row in zip(given, infos, states, strict=True)]
+    except ValueError as mismatch:
+        try:
+            return _from_array(given, spec, state, sequence)
+        except (ValueError, TypeError, RuntimeError):
+            raise ValueError(f"The model takes the env's own observations. {mismatch}") from None
+    if not rows or len({row.state is None for row in rows}) > 1:
+        raise ValueError("The model takes one or more observations, all with a state or none.")
+    return Obs.stack(rows)[np.s_[:, None] if sequence else None]
+
+
+def _one_each(values: Any, observations: Sequence[Any], name: str) -> Sequence[Any]:
+    if values is None:
+        return [None] * len(observations)
+    if isinstance(values, Mapping) or len(values) != len(observations):
+        raise ValueError(f"{name}= takes a list, with one for each of the observations.")
+    return values  # type: ignore[no-any-return]
+
+
+def _from_array(array: Array, spec: EnvSpec, state: Any, sequence: bool) -> Obs:
+    local = array if isinstance(array, Tensor) else torch.as_tensor(np.array(array))
+    shape, agents = spec.obs.local_shape, len(spec.agents)
+    if spec.obs.images and spec.obs.vector_size:
+        raise ValueError(
+            "These observations have images and other parts, which one array cannot hold. Give "
+            "the model a list of the env's own observations, or an rlrun.Obs."
+        )
+    lead = tuple(local.shape[: local.ndim - len(shape)])
+    if (*lead, *shape) != local.shape or len(lead) > 3 or lead[2:] not in [(), (agents,)]:
+        raise ValueError(
+            f"The model takes a list of the env's own observations, or an array of shape {shape} "
+            f"led by [rows], [T, rows] or [T, B, {agents}]. It was given {tuple(local.shape)}."
+        )
+    steps, rows = (*lead, 1) if sequence and len(lead) == 1 else (1, 1, *lead[:2])[-2:]
+    if len(lead) < 3:
+        local = local.reshape(steps, rows, 1, *shape).expand(steps, rows, agents, *shape)
+    if state is not None:
+        state = as_tensor(state, local.device).reshape(steps, rows, spec.state_size)
+    return Obs(local, state)

@@ -1,0 +1,64 @@
+"""The built-in encoder, which is written as a user's would be."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rlrun.models.structure import categories, leaves
+
+_ATARI_SIZED = 36  # the smallest side that the three strided layers of Mnih et al. 2015 accept
+MakePart = Callable[[tuple[int, ...]], nn.Module]
+
+
+class CNN(nn.Sequential):
+    """Convolutions that suit the size of the image."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        channels, side = shape[0], min(shape[1:])
+        if side >= _ATARI_SIZED:
+            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+        elif side > 16:
+            plan = [(16, 4, 2), (32, 3, 2)]
+        else:
+            plan = [(16, min(3, side), 1)]  # as in MinAtar (Young and Tian 2019)
+        for filters, kernel, stride in plan:
+            self.append(nn.Conv2d(channels, filters, kernel, stride))
+            self.append(nn.ReLU(inplace=True))
+            channels = filters
+
+
+class Encoder(nn.Module):
+    """Joins the leaves of an observation: images through a `part` each, categories one-hot.
+
+    Like torch's lazy modules, it makes its parts in the first call, from the shapes that come.
+    """
+
+    def __init__(self, space: Any, *, part: MakePart = CNN, part_axes: int = 3) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList()
+        self._leaves = [(path, categories(leaf)) for path, leaf in leaves(space)]
+        self._make_part, self._part_axes = part, part_axes
+
+    def forward(self, obs: Any) -> Tensor:
+        features, used = [], 0
+        for path, sizes in self._leaves:
+            x = obs
+            for key in path:
+                x = x[key]
+            if sizes:
+                columns = zip(x.reshape(-1, len(sizes)).unbind(1), sizes, strict=True)
+                x = torch.cat([F.one_hot(column, size) for column, size in columns], 1).float()
+            elif x.ndim - 1 == self._part_axes:
+                if used == len(self.parts):
+                    self.parts.append(self._make_part(tuple(x.shape[1:])).train(self.training))
+                x, used = self.parts[used](x), used + 1
+            features.append(x.reshape(x.shape[0], -1))
+        return torch.cat(features, 1) if len(features) > 1 else features[0]
+
+
+def flattened(shape: tuple[int, ...]) -> nn.Module:
+    return nn.Flatten()

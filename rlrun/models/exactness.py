@@ -1,0 +1,87 @@
+"""Whether modules are still exactly the built-in ones, which every fast path must ask first.
+
+torch has no public way to list a module's hooks, so its private tables are read here.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+
+def overrides_nothing(own: type, parent: type) -> bool:
+    """True for `parent`, and for a subclass that only adds to it or builds it differently."""
+    # torch.compile warns about any cache that it meets.
+    decide = _overrides_nothing.__wrapped__ if torch.compiler.is_compiling() else _overrides_nothing
+    return own is parent or decide(own, parent)
+
+
+@cache
+def _overrides_nothing(own: type, parent: type) -> bool:
+    between = [kind for kind in own.__mro__ if kind not in parent.__mro__]
+    names = [name for kind in between for name in vars(kind)]
+    return issubclass(own, parent) and not _any_method(parent, names)
+
+
+def is_exactly(module: nn.Module, kind: type) -> bool:
+    """It computes what `kind` does: no override, hook or parametrization changes it."""
+    return (
+        overrides_nothing(type(module), kind)
+        and not any(_hooks(module))
+        and "forward" not in vars(module)
+        and "parametrizations" not in module._modules
+    )
+
+
+def has_patched_methods(module: nn.Module) -> bool:
+    return _any_method(type(module), [name for name, x in vars(module).items() if callable(x)])
+
+
+def _any_method(kind: type, names: Iterable[str]) -> bool:
+    return any(name != "__init__" and callable(getattr(kind, name, None)) for name in names)
+
+
+def _hooks(module: nn.Module) -> list[dict[int, Any]]:
+    return [
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        torch_module._global_forward_hooks,
+        torch_module._global_forward_pre_hooks,
+    ]
+
+
+class Watch:
+    """Notices a hook, child or parameter that comes or goes, in a few microseconds."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        tables: list[dict[Any, Any]] = [
+            table for one in modules for table in (one._modules, one._parameters, *_hooks(one))
+        ]
+        distinct = {id(table): table for table in tables}.values()
+        self._empty = [table for table in distinct if not table]
+        self._filled = [dict.values(table) for table in distinct if table]
+        self._seen = list(chain.from_iterable(self._filled))  # held, so that no id is used again
+        self._ids = list(map(id, self._seen))
+
+    def changed(self) -> bool:
+        return any(self._empty) or self._ids != list(map(id, chain.from_iterable(self._filled)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy belongs to other modules, and has yet to look at them."""
+        return _Unset, ()
+
+
+class _Unset(Watch):
+    def __init__(self) -> None:
+        pass
+
+    def changed(self) -> bool:
+        return True
+
+
+UNSET: Watch = _Unset()

@@ -1,0 +1,125 @@
+"""On a few rows torch's overhead dwarfs the arithmetic. So a network of exactly the layers here is
+translated, layer by layer, to NumPy on views of the very weights that the learner updates."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from rlrun.core.batch import Array
+from rlrun.models.exactness import is_exactly
+from rlrun.models.mlp import MLP
+from rlrun.models.model import Model
+from rlrun.models.network import Network
+from rlrun.models.normalizer import Normalizer
+
+Step = Callable[[Array], Array]
+_ZERO = np.zeros((), np.float32)  # converting a Python 0 takes longer than the operation
+
+
+class NumPyPass:
+    def __init__(self, model: Model, networks: list[list[nn.Module]]) -> None:
+        self._standardize = _float if model.normalizer is None else _normalizer(model.normalizer)
+        self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
+        self._networks = [[_STEPS[type(x)](x) for x in layers] for layers in networks]
+        self._viewed: list[Tensor] = [
+            w for layers in networks for x in layers for w in x.parameters()
+        ]
+        self._places = list(map(Tensor.data_ptr, self._viewed))
+
+    def is_stale(self) -> bool:
+        return self._places != list(map(Tensor.data_ptr, self._viewed))
+
+    def __call__(self, local: Array) -> Array:
+        x = self._standardize(local)
+        envs, agents, _ = x.shape
+        if self._ids is not None:
+            x = np.concatenate([x, np.broadcast_to(self._ids, (envs, agents, agents))], -1)
+        if len(self._networks) > 1:
+            return np.stack([_run(x[:, i], steps) for i, steps in enumerate(self._networks)], 1)
+        return _run(x.reshape(envs * agents, -1), self._networks[0]).reshape(envs, agents, -1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Views cannot be copied, and the copy's owner looks at its own model again."""
+        return type(None), ()
+
+
+def numpy_pass(model: Model, role: str) -> NumPyPass | None:
+    """None where some module has no translation."""
+    owners = dict.fromkeys([model.trunk_of[role], role])
+    networks = [
+        [layer for network in chain for layer in _layers(network)]
+        for chain in zip(*(model.roles[owner] for owner in owners), strict=True)
+    ]
+    is_known = all(type(x) in _STEPS and is_exactly(x, type(x)) for one in networks for x in one)
+    is_scaled_as_usual = model.normalizer is None or is_exactly(model.normalizer, Normalizer)
+    starts_linear = all(isinstance(layers[0], nn.Linear) for layers in networks)  # makes a copy
+    return NumPyPass(model, networks) if is_known and is_scaled_as_usual and starts_linear else None
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """In the order in which they run. What cannot be taken apart is given whole."""
+    if is_exactly(module, Network) and set(dict(module.named_children())) <= {"hidden", "head"}:
+        for part in (module.hidden, getattr(module, "head", None)):
+            yield from () if part is None else _layers(part)  # type: ignore[arg-type]
+    elif is_exactly(module, MLP) or is_exactly(module, nn.Sequential):
+        for layer in module:  # type: ignore[attr-defined]
+            yield from _layers(layer)
+    else:
+        yield module
+
+
+def _run(x: Array, steps: list[Step]) -> Array:
+    for step in steps:
+        x = step(x)
+    return x
+
+
+def _float(x: Array) -> Array:
+    return x.astype(np.float32, copy=False)
+
+
+def _view(weight: Tensor | None, otherwise: float) -> Array:
+    return np.float32(otherwise) if weight is None else weight.detach().numpy()
+
+
+def _normalizer(normalizer: Normalizer) -> Step:
+    shift, std = normalizer.shift.numpy(), normalizer.std.numpy()
+    low, high = np.float32([-normalizer.clip, normalizer.clip])
+
+    def step(x: Array) -> Array:
+        x = (x - shift) / std
+        return np.minimum(np.maximum(x, low, out=x), high, out=x)
+
+    return step
+
+
+def _linear(layer: nn.Linear) -> Step:
+    weight, bias = _view(layer.weight, 1).T, _view(layer.bias, 0)
+
+    def step(x: Array) -> Array:
+        x = x.dot(weight)
+        x += bias
+        return x
+
+    return step
+
+
+def _layer_norm(layer: nn.LayerNorm) -> Step:
+    weight, bias, eps = _view(layer.weight, 1), _view(layer.bias, 0), np.float32(layer.eps)
+    mean = np.full((*layer.normalized_shape, 1), 1 / layer.normalized_shape[0], np.float32)
+
+    def step(x: Array) -> Array:
+        x -= x.dot(mean)
+        return x / np.sqrt((x * x).dot(mean) + eps) * weight + bias
+
+    return step
+
+
+_STEPS: dict[type, Callable[[Any], Step]] = {
+    nn.Linear: _linear,
+    nn.LayerNorm: _layer_norm,
+    nn.Tanh: lambda _: lambda x: np.tanh(x, out=x),
+    nn.ReLU: lambda _: lambda x: np.maximum(x, _ZERO, out=x),
+}
