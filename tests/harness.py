@@ -15,9 +15,8 @@ import torch
 import rlrun
 from rlrun.config.compose import compose
 from rlrun.core.batch import Batch, Obs
-from rlrun.policies.agent import Agent
 from rlrun.wiring.build import build
-from rlrun.wiring.envs import success_condition
+from rlrun.wiring.replay import build_agent
 
 SEED = int(os.environ.get("TEST_SEED", "0"))
 POLICY_GRADIENT = ["ppo", "a2c", "impala"]
@@ -117,8 +116,8 @@ class Started:
         return self.loop.metrics.drain()
 
     def agent(self):
-        condition = success_condition(self.config.values)
-        return Agent(self.policy, self.run.codec, np.random.default_rng(SEED), condition)
+        rng = np.random.default_rng(SEED)
+        return build_agent(self.config.values, self.policy, self.run.codec, rng)
 
     def weights(self, role=""):
         parameters = self.model.get_submodule(role).parameters()

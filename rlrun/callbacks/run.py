@@ -28,6 +28,14 @@ class Records(Protocol):
     def log_table(self, name: str, columns: Mapping[str, Sequence[Any]]) -> None: ...
 
 
+class TrainingEnvs(Protocol):
+    """Every training env, wherever it runs."""
+
+    def call(self, name: str, *arguments: Any) -> list[Any]: ...
+
+    def set(self, name: str, value: Any) -> None: ...
+
+
 class Run:
     dir: Path  # the run folder, from `on_run_start` on
 
@@ -47,6 +55,16 @@ class Run:
         self.stopped = False
         self._optimizer, self._metrics = optimizer, metrics
         self._records: Records | None = None
+        self._workers: TrainingEnvs | None = None
+
+    @property
+    def envs(self) -> TrainingEnvs:
+        if self._workers is None:
+            raise RunError(
+                "run.envs is not available in on_setup or in an A3C worker. "
+                "Use it in a hook such as on_episode_end or on_evaluation."
+            )
+        return self._workers
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Values logged under one name within a logging interval are averaged."""

@@ -5,6 +5,7 @@ from time import perf_counter
 
 from rlrun.callbacks.hooks import Hooks
 from rlrun.callbacks.run import Run
+from rlrun.core.batch import Batch
 from rlrun.core.interfaces import Workers
 from rlrun.core.metrics import Metrics
 from rlrun.core.records import Episode, Rollout, State
@@ -24,22 +25,25 @@ class Loop:
     clock: Clock
 
     def round(self) -> None:
-        run, hooks, learner = self.run, self.hooks, self.learner
+        run, learner = self.run, self.learner
         learner.algorithm.advance(run.steps)
         rollout = self.replay.collect(self.workers, run.steps)
         run.steps += rollout.steps
         self._report(rollout)
 
         started = perf_counter()
-        # An A3C worker has run the hook already, before it computed its gradient.
-        fresh = rollout.batch if rollout.gradient else hooks.postprocess(rollout.batch)
         learner.step.is_last_round = run.steps >= run.config["total_steps"]
-        for batch in self.replay.batches(learner.clip_rewards(fresh), run.steps):
-            update = learner.learn(batch, rollout.gradient)
-            self.replay.learned(batch, update)
-            hooks.call("on_learn_on_batch", batch, update)
-        learner.observe(fresh, rollout.envs)
+        learner.observe(self.learn_from(rollout), rollout.envs)
         self.clock.add_round(rollout, perf_counter() - started, learner.step.seconds_compiling())
+
+    def learn_from(self, rollout: Rollout) -> Batch:
+        """Returns the rollout's batch, as the callbacks left it."""
+        fresh = self.hooks.postprocess(rollout.batch)
+        for batch in self.replay.batches(self.learner.clip_rewards(fresh), self.run.steps):
+            update = self.learner.learn(batch)
+            self.replay.learned(batch, update)
+            self.hooks.call("on_learn_on_batch", batch, update)
+        return fresh
 
     def state_dict(self) -> State:
         return {name: part.state_dict() for name, part in self._stateful().items()}
@@ -59,9 +63,6 @@ class Loop:
                 self.hooks.call("on_episode_end", event)
             else:
                 self.hooks.call("on_episode_step", event)
-        if rollout.gradient is not None:
-            self.metrics.add(rollout.gradient.metrics)
-            self.run.stopped |= rollout.gradient.stop
 
 
 def _episode_metrics(episode: Episode, agents: int) -> dict[str, float]:

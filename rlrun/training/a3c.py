@@ -1,0 +1,134 @@
+"""A3C (Mnih et al. 2016): each gradient is taken at the weights that acted, and applied on arrival.
+
+Workers take it themselves. But state must have one copy, for every hook to see and for checkpoints
+to keep, so where the loss may read any, the learner takes the same gradient in their place.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.optimizer import Gradients
+from rlrun.algos.policy_gradient import PolicyGradient
+from rlrun.algos.update import UpdateStep
+from rlrun.callbacks.callback import Callback
+from rlrun.callbacks.hooks import HOOKS, Hooks, overrides
+from rlrun.core.batch import Array, Batch
+from rlrun.core.metrics import Metrics
+from rlrun.core.records import Gradient, Rollout, State
+from rlrun.training.actors import RolloutActor
+from rlrun.training.learner import Learner
+from rlrun.training.loop import Loop
+
+_SHAPE_THE_LOSS = {"on_postprocess_trajectory", "on_loss"}
+_RUN_IN_WORKERS = {*_SHAPE_THE_LOSS, "on_setup", "on_run_start"}
+
+
+def shapes_the_loss(callback: Callback) -> bool:
+    return any(overrides(callback, hook) for hook in _SHAPE_THE_LOSS)
+
+
+def keepers_of_state(algorithm: Algorithm, callbacks: dict[str, Callback]) -> list[str]:
+    """The parts for whose sake the learner must take the gradients."""
+    in_learner = {*HOOKS, "state_dict"} - _RUN_IN_WORKERS
+    names = [
+        f"callbacks.{name}"
+        for name, callback in callbacks.items()
+        if shapes_the_loss(callback) and any(overrides(callback, hook) for hook in in_learner)
+    ]
+    kind = type(algorithm)
+    if kind.learn is not PolicyGradient.learn or kind.state_dict is not Algorithm.state_dict:
+        names.append(kind.__name__)
+    return names
+
+
+class GradientOnly(UpdateStep):
+    """A worker's step: it keeps the gradient for the learner, and moves nothing."""
+
+    arrays: dict[str, Array]
+
+    def use(self, gradients: Gradients, rates: Any) -> dict[str, Tensor]:
+        self.arrays = {name: gradients.pop(name).numpy() for name in list(gradients)}
+        return {}
+
+
+class GradientActor(RolloutActor):
+    """Also differentiates the loss, the callbacks' terms included, on its own copy of the model."""
+
+    def __init__(self, *acting: Any, learner: Learner, hooks: Hooks, metrics: Metrics) -> None:
+        super().__init__(*acting)
+        self.learner, self.hooks, self.metrics = learner, hooks, metrics
+
+    def work(self, weights: State, rows: int, steps: int) -> Rollout:
+        rollout, run, step = super().work(weights, rows, steps), self.hooks.run, self.learner.step
+        assert isinstance(step, GradientOnly)
+        run.steps = steps + rollout.steps
+        self.learner.algorithm.advance(steps)
+        rollout.batch = self.hooks.postprocess(rollout.batch)
+        update = self.learner.learn(self.learner.clip_rewards(rollout.batch))
+        rollout.gradient = Gradient(step.arrays, update, self.metrics.drain(), run.stopped)
+        return rollout
+
+
+class GradientLoop(Loop):
+    """Applies what a `GradientActor` sent."""
+
+    def learn_from(self, rollout: Rollout) -> Batch:
+        sent, learner = rollout.gradient, self.learner
+        assert sent is not None
+        self.metrics.add(sent.metrics)
+        self.run.stopped |= sent.stop
+        device = learner.algorithm.device
+        learner.step.descend({name: torch.tensor(x).to(device) for name, x in sent.arrays.items()})
+        batch = learner.clip_rewards(rollout.batch)
+        learner.record(batch, sent.update)
+        self.hooks.call("on_learn_on_batch", batch, sent.update)
+        return rollout.batch
+
+
+@dataclass(slots=True)
+class _Signed(Rollout):
+    weights: State = field(default_factory=dict)  # that acted
+
+
+class SigningActor(RolloutActor):
+    """Returns the weights that it acted with, in place of a gradient."""
+
+    def work(self, weights: State, rows: int, steps: int) -> Rollout:
+        rollout = super().work(weights, rows, steps)
+        return _Signed(*(getattr(rollout, one.name) for one in fields(rollout)), weights=weights)
+
+
+class StaleStep(UpdateStep):
+    """Differentiates at a worker's weights, and steps from the learner's."""
+
+    _own: State | None = None
+
+    def take_on(self, weights: State) -> None:
+        self._own = self.algorithm.policy.weights()
+        self.algorithm.policy.load_weights(weights)
+
+    def put_back(self) -> None:
+        if self._own is not None:
+            self.algorithm.policy.load_weights(self._own)
+            self._own = None
+
+    def use(self, gradients: Gradients, rates: Any) -> dict[str, Tensor]:
+        self.put_back()
+        return super().use(gradients, rates)
+
+
+class StaleLoop(Loop):
+    """Takes the gradient of what a `SigningActor` sent."""
+
+    def learn_from(self, rollout: Rollout) -> Batch:
+        step = self.learner.step
+        assert isinstance(step, StaleStep) and isinstance(rollout, _Signed)
+        step.take_on(rollout.weights)
+        try:
+            return super().learn_from(rollout)
+        finally:
+            step.put_back()
