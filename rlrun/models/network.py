@@ -150,13 +150,11 @@ class Network(nn.Module):
     def _encode(self, inputs: Inputs) -> Tensor:
         """`[rows, features]`"""
         encoder, rest = self.encoder, self.rest
-        vector = None if inputs.vector is None else inputs.vector.flatten(0, 2)
         if encoder is None and rest is None:
-            assert vector is not None
-            return vector
-        images = [image.flatten(0, 2) for image in inputs.images]
-        raw = None if inputs.raw is None else inputs.raw.flatten(0, 2)
-        x: Any = vector if encoder is None else encoder(self._own(Inputs(images, vector, raw)))
+            assert inputs.vector is not None
+            return inputs.vector.flatten(0, 2)
+        images, vector, _ = rows = inputs.rows()
+        x: Any = vector if encoder is None else encoder(self._own(rows))
         if rest is not None:
             taken = self._own.layout
             vector = None if vector is None else vector[:, taken.vector_size :]

@@ -22,6 +22,11 @@ class Inputs(NamedTuple):
     def lead(self) -> torch.Size:
         return (self.images[0] if self.vector is None else self.vector).shape[:3]
 
+    def rows(self) -> "Inputs":
+        """From `[T, B, N]` to `[rows]`."""
+        vector, raw = (None if x is None else x.flatten(0, 2) for x in (self.vector, self.raw))
+        return Inputs([image.flatten(0, 2) for image in self.images], vector, raw)
+
 
 class Structure:
     """A Gymnasium space, and where its leaves lie in the arrays.
