@@ -18,7 +18,7 @@ defaults:
 seed: 0  # null draws one, and records it
 total_steps: 100_000  # calls of env.step, summed over envs; the unit of every interval
 num_envs: 8  # over all workers
-experiment: rlrun  # the MLflow experiment
+experiment: null  # the MLflow experiment; null is $MLFLOW_EXPERIMENT_NAME, or else rlrun
 
 data: null  # a local Minari dataset to learn from, or to fill the buffer with first
 init_from: null  # a run whose weights and normalisers this one starts from

@@ -1,17 +1,38 @@
-"""The commands that work on finished runs: resume, eval, export, report and ui."""
+"""Every command but training."""
 
 import argparse
 from collections.abc import Callable
 from typing import Any, Literal
 
-from rlrun.cli.arguments import Parser
+from rlrun.cli.arguments import Parser, add_config_arguments, config_arguments
+from rlrun.config.command_options import command_options
+from rlrun.config.compose import compose
+from rlrun.config.composition import default_experiment
 from rlrun.config.overrides import parse_overrides
-from rlrun.config.schema import Count, Whole, checked
-from rlrun.config.tree import nearest
 from rlrun.core import endings
 from rlrun.core.errors import Refusal
+from rlrun.core.keys import Count, Whole
 
 Checkpoint = Literal["final", "best"]
+
+
+def check(words: list[str]) -> int:
+    description = "Test these parts, your own included, against known answers. It makes no run."
+    parser = add_config_arguments(Parser(prog="rlrun check", description=description))
+    overrides, config_dir = config_arguments(parser.parse_intermixed_args(words))
+    config = compose(overrides, command_line=True, config_dir=config_dir)
+    from rlrun.checks.check import check
+
+    return endings.FINISHED if check(config) else endings.FAILED
+
+
+def record(words: list[str]) -> int:
+    description = "Save a policy's episodes as a local Minari dataset."
+    given = _parse_run("record", description, "data=ID, episodes=N", words)
+    from rlrun.runs.record import record
+
+    record(given.run, given.options)
+    return endings.FINISHED
 
 
 def resume(words: list[str]) -> int:
@@ -33,7 +54,7 @@ def evaluate(words: list[str]) -> int:
     given = _parse_run("eval", "Evaluate a saved policy.", usage, words)
     kinds = {"episodes": Count, "video": bool, "checkpoint": Checkpoint, "seed": Whole}
     options: dict[str, Any] = {"episodes": None, "video": False}
-    options |= _options("eval", given.options, kinds)
+    options |= command_options("eval", given.options, kinds)
     from rlrun.runs.evaluate import evaluate
 
     evaluate(given.run, **options)
@@ -43,7 +64,7 @@ def evaluate(words: list[str]) -> int:
 def export(words: list[str]) -> int:
     description = "Write policy.onnx into the run folder, and log an MLflow model."
     given = _parse_run("export", description, "checkpoint=best", words)
-    options = _options("export", given.options, {"checkpoint": Checkpoint})
+    options = command_options("export", given.options, {"checkpoint": Checkpoint})
     from rlrun.runs.export import export
 
     export(given.run, **options)
@@ -53,7 +74,7 @@ def export(words: list[str]) -> int:
 def report(words: list[str]) -> int:
     description = "Compare runs across seeds: a table and learning curves."
     parser = Parser(prog="rlrun report", description=description)
-    parser.add_argument("experiment", metavar="EXPERIMENT", nargs="?", default="rlrun")
+    parser.add_argument("experiment", metavar="EXPERIMENT", nargs="?", default=default_experiment())
     experiment = parser.parse_args(words).experiment.removeprefix("experiment=")
     from rlrun.reports.report import report
 
@@ -74,6 +95,8 @@ def ui(words: list[str]) -> int:
 
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "check": check,
+    "record": record,
     "resume": resume,
     "eval": evaluate,
     "export": export,
@@ -87,15 +110,3 @@ def _parse_run(name: str, description: str, options: str, words: list[str]) -> a
     parser.add_argument("run", metavar="RUN", help="a run folder or an MLflow run id")
     parser.add_argument("options", metavar="KEY=VALUE", nargs="*", default=[], help=options)
     return parser.parse_args(words)
-
-
-def _options(command: str, words: list[str], kinds: dict[str, Any]) -> dict[str, Any]:
-    options = {}
-    for word in parse_overrides(words):
-        name = word.key_or_group.removeprefix("eval.")
-        if name not in kinds:
-            guess = nearest(name, kinds)
-            hint = f"Did you mean {guess}?" if guess else f"It takes {', '.join(kinds)}."
-            raise Refusal(f"rlrun {command} has no option {name}. {hint}")
-        options[name] = checked(name, word.value(), kind=kinds[name])
-    return options

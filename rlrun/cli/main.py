@@ -3,17 +3,17 @@
 import argparse
 import importlib.metadata
 import io
+import itertools
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlrun.cli.arguments import training_parser
+from rlrun.cli.arguments import config_arguments, training_parser
 from rlrun.cli.commands import COMMANDS
-from rlrun.cli.showing import complete, print_config, print_help
-from rlrun.config.compose import compose_request
-from rlrun.config.hydra_settings import check_hydra_settings
-from rlrun.config.overrides import parse_overrides, typed_path
+from rlrun.cli.showing import complete, print_config, print_help, print_info
+from rlrun.config.compose import compose
+from rlrun.config.overrides import parse_overrides
 from rlrun.config.request import read_request
 from rlrun.config.tree import nearest
 from rlrun.core import endings
@@ -42,8 +42,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _train(words: list[str]) -> int:
     if words and words[0].isalpha() and (guess := nearest(words[0], COMMANDS, cutoff=0.7)):
         raise Refusal(f"There is no command '{words[0]}'. Did you mean rlrun {guess}?")
+    words = [  # argparse would take the override after a bare --info for its topic
+        "--info=all" if word in ("--info", "-i") and "=" in after else word
+        for word, after in itertools.pairwise([*words, ""])
+    ]
     flags = training_parser().parse_intermixed_args(words)
-    config_dir = typed_path(flags.config_dir).absolute() if flags.config_dir else None
+    flags.overrides, config_dir = config_arguments(flags)
     if flags.version:
         print(f"rlrun {importlib.metadata.version('rlrun')}")
     elif flags.help:
@@ -56,21 +60,24 @@ def _train(words: list[str]) -> int:
 
 
 def _compose_and_run(flags: argparse.Namespace, config_dir: Path | None) -> int:
-    if not (flags.cfg or flags.run) and (flags.multirun or _asks_for_sweep(flags, config_dir)):
+    is_one_job = flags.cfg or flags.info or flags.run
+    if not is_one_job and (flags.multirun or _asks_for_sweep(flags, config_dir)):
         from rlrun.studies.sweep import sweep
 
         overrides = parse_overrides(flags.overrides, sweep=True)
         return sweep(overrides, config_dir, skip_refused=flags.skip_refused)
     if flags.multirun:
-        raise Refusal("--cfg and --run take one job. Leave out -m, and give each key one value.")
+        raise Refusal("--cfg, --info and --run take one job. Leave out -m and its lists.")
     if flags.skip_refused:
         raise Refusal("--skip-refused belongs to a sweep. Add -m.")
-    request = read_request(parse_overrides(flags.overrides), config_dir)
-    check_hydra_settings(request)
-    config = compose_request(request, command_line=True)
-    if flags.cfg:
-        print_config(config, request, flags.cfg, flags.package)
+    if flags.cfg or flags.info:
+        request = read_request(parse_overrides(flags.overrides), config_dir)
+        if flags.info:
+            print_info(request, flags.info)
+        else:
+            print_config(request, flags.cfg, flags.package)
         return endings.FINISHED
+    config = compose(flags.overrides, command_line=True, config_dir=config_dir)
 
     from rlrun.runs.train import run
 

@@ -5,21 +5,21 @@ import re
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.completion_plugin import CompletionPlugin
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.catalog import GROUPS, Catalog
+from rlrun.config.choosing import select
 from rlrun.config.compose import compose_request
-from rlrun.config.hydra_settings import compose_hydra_node
+from rlrun.config.hydra_settings import checked_hydra_node, compose_hydra_node
 from rlrun.config.interpolation import escaped
+from rlrun.config.merging import Merge
 from rlrun.config.overrides import parse_overrides
 from rlrun.config.request import Request, read_request
-from rlrun.config.run_config import RunConfig, to_yaml
+from rlrun.config.run_config import to_yaml
 from rlrun.config.tree import ABSENT, lookup
 from rlrun.core.errors import Refusal
 
@@ -28,11 +28,13 @@ rlrun trains reinforcement-learning agents, and logs them to MLflow.
 
   rlrun [KEY=VALUE ...]             train one run; --cfg job shows its keys
   rlrun -m KEY=A,B ...              sweep: one parent run, and a child per job
+  rlrun check [KEY=VALUE ...]       test these parts against known answers
   rlrun ui [--port N]               serve the MLflow UI
-  rlrun resume RUN [KEY=VALUE ...]  continue a run: a folder or an MLflow id
-  rlrun eval RUN [episodes=N] [video=true]
+  rlrun resume RUN [KEY=VALUE ...]  continue a run or sweep: folder or MLflow id
+  rlrun eval RUN [episodes=N] [video=true] [greedy=false] [env.KEY=VALUE]
+  rlrun record RUN data=ID          save its episodes as a Minari dataset
   rlrun export RUN                  write policy.onnx and log an MLflow model
-  rlrun report [EXPERIMENT]         compare runs across seeds
+  rlrun report [EXPERIMENT]         compare runs across seeds; metric=KEY
 
 {groups}
 
@@ -60,7 +62,10 @@ def print_help(config_dir: Path | None) -> None:
     print(HELP.format(groups="\n".join(lines)))
 
 
-def print_config(config: RunConfig, request: Request, part: str, package: str | None) -> None:
+def print_config(request: Request, part: str, package: str | None) -> None:
+    """Looking at a stranger's recipe runs none of the code that it names."""
+    checked_hydra_node(request)
+    config = compose_request(request, command_line=True, own_code=False)
     shown: Any = {} if part == "hydra" else config.values
     if part != "job":
         hydra = OmegaConf.to_container(compose_hydra_node(request).hydra, enum_to_str=True)
@@ -78,32 +83,42 @@ def print_config(config: RunConfig, request: Request, part: str, package: str | 
     print(to_yaml(shown), end="")
 
 
-class CompletionLoader(ConfigLoaderImpl):
+def print_info(request: Request, topic: str) -> None:
+    """Hydra's --info: where files are looked for, which of them apply, and what they give."""
+    selection = select(request, command_line=True)
+    layers = [*selection.options, *(layer for layer, _ in selection.files)]
+    plugins = Plugins.instance().discover()
+    lists = {
+        "searchpath": ("Config folders", request.catalog.folders),
+        "defaults": ("Files, each above those before it", [one.path for one in layers if one.path]),
+        "plugins": ("Hydra's plugins", [plugin.__name__ for plugin in plugins]),
+    }
+    for name, (heading, items) in lists.items():
+        if topic.removesuffix("-tree") in (name, "all"):
+            print(f"# {heading}", *dict.fromkeys(items), "", sep="\n")
+    if topic in ("config", "all"):
+        print_config(request, "job", None)
+
+
+class _Completions(Catalog):
     """Gives Hydra's completion plugins the options and keys that rlrun would accept."""
 
-    def get_group_options(
-        self, group_name: str, results_filter: ObjectType | None = None, *_: Any, **__: Any
-    ) -> list[str]:
-        if results_filter == ObjectType.GROUP:
-            return [] if group_name else [*GROUPS, "recipe"]
-        return Catalog().options(group_name) if group_name in (*GROUPS, "recipe") else []
-
-    def load_configuration(
-        self, config_name: str | None, overrides: list[str], *_: Any, **__: Any
-    ) -> DictConfig:
+    def load_configuration(self, overrides: list[str], **_: Any) -> DictConfig:
         try:
             request = read_request(parse_overrides(overrides, sweep=True))
-            values = compose_request(request, command_line=True).values
+            selection = select(request, command_line=True)
+            return DictConfig(escaped(Merge(request.catalog, selection, request.edits).values))
         except Refusal:
-            values = {}  # a command that is half typed
-        return DictConfig(escaped(values))
+            return DictConfig({})  # a command that is half typed
 
 
 def complete(words: list[str]) -> None:
     if "COMP_LINE" in os.environ:  # Hydra's own parser takes no flag between overrides
         os.environ["COMP_LINE"] = re.sub(r" (-m|--multirun)(?= )", "", os.environ["COMP_LINE"])
-    loader = CompletionLoader(create_config_search_path(None))
-    try:
-        Hydra("rlrun", loader).shell_completion("config", words)
-    except (ValueError, KeyError):
-        raise Refusal("Write -sc install=SHELL or uninstall=SHELL: bash, zsh or fish.") from None
+    action, _, shell = "".join(words).partition("=")
+    for kind in Plugins.instance().discover(CompletionPlugin):
+        plugin = cast(Any, kind)(_Completions())
+        if plugin.provides() == shell and action in ("install", "uninstall", "query"):
+            getattr(plugin, action)(*["config"] if action == "query" else [])
+            return
+    raise Refusal("Write -sc install=SHELL or uninstall=SHELL: bash, zsh or fish.")

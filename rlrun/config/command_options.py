@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlrun.config.checking import checked
 from rlrun.config.overrides import parse_overrides
-from rlrun.config.schema import checked
 from rlrun.config.tree import nearest
 from rlrun.core.errors import Refusal
 from rlrun.core.keys import Text
@@ -21,5 +21,5 @@ def command_options(command: str, words: Sequence[str], kinds: Mapping[str, Any]
             guess = nearest(name, kinds)
             hint = f"Did you mean {guess}?" if guess else f"It takes {', '.join(kinds)}."
             raise Refusal(f"rlrun {command} has no option {name}. {hint}")
-        options[name] = checked(name, word.value(), kind=kinds[name])
+        options[name] = checked(name, word.value(), kinds[name])
     return options

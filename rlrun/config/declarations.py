@@ -1,36 +1,133 @@
-"""The declarations of the parts that a config chooses."""
+"""The parts of a config, and the classes that declare their keys and needs."""
 
 import pkgutil
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
-from rlrun.config.tree import Tree
+from rlrun.config.catalog import built_in_options
+from rlrun.config.tree import ABSENT, Key, Tree, dotted, lookup
 from rlrun.core.errors import Refusal
 from rlrun.core.imports import resolve
-from rlrun.core.keys import Declaration, declared
+from rlrun.core.keys import (
+    KEY,
+    RESUMABLE,
+    Code,
+    Count,
+    Declaration,
+    Fraction,
+    Text,
+    Whole,
+    at_most,
+    declared,
+    matching,
+)
+from rlrun.core.needs import Keys
 
-SECTIONS = {
-    "model": "rlrun.models.options:ModelKeys",
-    "critic": "rlrun.models.options:CriticKeys",
-    "env": "rlrun.envs.keys:EnvKeys",
-    "eval": "rlrun.envs.keys:EvalKeys",
-    "workers": "rlrun.workers.keys:WorkerKeys",
-    "checkpoint": "rlrun.training.keys:CheckpointKeys",
-    "log": "rlrun.training.keys:LogKeys",
+
+class RunKeys:
+    seed: Whole | None
+    total_steps: Annotated[Count, RESUMABLE]
+    num_envs: Annotated[Count, at_most(100_000)]
+    experiment: Annotated[Text, matching(r"(?s).{1,256}", "at most 256 characters")]
+    data: Text | None
+    init_from: Text | None
+    device: Annotated[str, matching(r"cpu|cuda(:\d+)?", "cpu, cuda or cuda:N"), RESUMABLE]
+    threads: Annotated[Annotated[Count, at_most(1024)] | None, RESUMABLE]
+    compile: Annotated[Literal["auto"] | bool, KEY, RESUMABLE]
+
+    @classmethod
+    def provides(cls, keys: Keys) -> set[str]:
+        return {"data"} if keys["data"] else set()
+
+
+# Sections whose class no `_target_` names. Those that need torch come last, so that a fault in
+# any other is reported at once.
+_DECLARED_BY: dict[Key, str | None] = {
+    (): f"{__name__}:RunKeys",
+    ("algo", "needs"): "rlrun.core.needs:AlgorithmNeeds",
+    ("env",): "rlrun.envs.keys:EnvKeys",
+    ("eval",): "rlrun.envs.keys:EvalKeys",
+    ("checkpoint",): "rlrun.training.keys:CheckpointKeys",
+    ("log",): "rlrun.training.keys:LogKeys",
+    ("workers",): "rlrun.workers.keys:WorkerKeys",
+    ("model",): "rlrun.models.options:ModelKeys",
+    ("critic",): "rlrun.models.options:CriticKeys",
+    ("replay",): None,
+    ("algo",): None,
 }
 
 
-def declarations(values: Tree) -> dict[str, Declaration]:
-    parts = {}
-    for section, name in SECTIONS.items():
-        with suppress(ImportError, AttributeError):
-            parts[section] = pkgutil.resolve_name(name)
-    nodes = {f"callbacks.{name}": node for name, node in values["callbacks"].items()}
-    for section, node in {"algo": values["algo"], "replay": values["replay"], **nodes}.items():
-        with suppress(Refusal):
-            parts[section] = resolve(str(node["_target_"]), f"{section}._target_")
+@dataclass(frozen=True)
+class Part:
+    section: Key
+    classes: list[type]  # the option's own, then the user's
+    keys: dict[str, Declaration]
+
+    def ask(self, method: str, values: Tree) -> Any:
+        """What its class `provides` or `requires`."""
+        for owner in reversed(self.classes):
+            if hasattr(owner, method):
+                return getattr(owner, method)(lookup(values, self.section))
+        return ()
+
+
+def parts(values: Tree, built_in: Tree, *, own_code: bool = True) -> Iterator[Part]:
+    """Imports each part as its turn comes; the user's own only with `own_code`."""
+    callbacks = {("callbacks", name): None for name in values["callbacks"]}
+    for section, declarer in (_DECLARED_BY | callbacks).items():
+        if declarer:
+            try:
+                classes = [pkgutil.resolve_name(declarer)]
+            except (ImportError, AttributeError):  # TRANSITION
+                classes = []
+            keys = keys_of(classes)
+        else:
+            key = (*section, "_target_")
+            names = [lookup(built_in, key), lookup(values, key)]
+            classes = [one for name in names if (one := _class(name, dotted(key), own_code))]
+            keys = {"_target_": Declaration(Code, False, False)} | keys_of(classes)
+        keys = _undeclared(section) | keys  # TRANSITION
+        yield Part(section, classes, keys)
+
+
+def _undeclared(section: Key) -> dict[str, Declaration]:  # TRANSITION
+    from rlrun.config.schema import SCHEMA, Array
+
+    free = section[:1] in (("eval",), ("checkpoint",), ("log",), ("workers",), ("algo",))
     return {
-        f"{section}.{name}": one
-        for section, part in parts.items()
-        if isinstance(part, type)
-        for name, one in declared(part).items()
+        name.removeprefix(f"{dotted(section)}."): Declaration(kind, free, False, kind is Array)
+        for name, kind in SCHEMA.items()
+        if name.startswith(f"{dotted(section)}.")
+        and kind
+        and section != ("algo", "needs")
+        and section != ("model",)
+        and name not in ("algo.features", "algo.degree")
     }
+
+
+def keys_of(classes: list[type]) -> dict[str, Declaration]:
+    keys = {name: one for owner in classes for name, one in declared(owner).items()}
+    for name, one in list(keys.items()):
+        if one.scheduled:
+            keys[f"{name}_end"] = replace(one, kind=one.kind | None)
+            keys[f"{name}_fraction"] = replace(one, kind=Fraction)
+            keys[f"{name}_schedule"] = replace(one, kind=Any)  # the Schedule checks it
+    return keys
+
+
+def classes_of_options(group: str) -> dict[str, type]:
+    """The class of each built-in option."""
+    return {
+        option: resolve(values[group]["_target_"], f"{group}._target_")
+        for option, values in built_in_options(group).items()
+    }
+
+
+def _class(name: Any, key: str, own_code: bool) -> type | None:
+    if name is not ABSENT and (own_code or str(name).startswith("rlrun.")):
+        with suppress(Refusal):  # building the run refuses it, where the code has to exist
+            found = resolve(str(name), key)
+            return found if isinstance(found, type) else None
+    return None

@@ -55,7 +55,10 @@ def resolved(values: Tree, where: Callable[[Key], str]) -> Tree:
     except OmegaConfBaseException as error:
         key = key or tuple(str(error.full_key).split("."))
         cause = str(error).splitlines()[0]
-        raise Refusal(f"{where(key)}Cannot resolve {dotted(key)}: {cause}. {AS_TEXT}") from None
+        hint = (
+            "It is known in advance only with hydra.run.dir." if "output_dir" in cause else AS_TEXT
+        )
+        raise Refusal(f"{where(key)}Cannot resolve {dotted(key)}: {cause}. {hint}") from None
     except RecursionError:
         raise Refusal("Interpolations refer to each other in a circle or a long chain.") from None
     return values

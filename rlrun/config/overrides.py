@@ -5,16 +5,19 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
-from rlrun.config.schema import TEXT_KEYS
+from rlrun.config.tree import Key, key_of, leaves
+from rlrun.config.yaml_file import TEXT_KEYS
 from rlrun.core.errors import Refusal
 
 MAX_CHARACTERS = 20_000
 MAX_BRACKETS = 32
+MAX_SHUFFLED = 1_000_000  # a shuffled range is built whole
 
 
 def quoted(text: str) -> str:
@@ -30,8 +33,13 @@ def is_hydra(override: Override) -> bool:
     return re.match(r"hydra[./]", override.key_or_group) is not None
 
 
+def typed_values(word: Override) -> list[tuple[Key, Any]]:
+    key = key_of(word.key_or_group)
+    return list(leaves({key[-1]: word.value()}, key[:-1]))
+
+
 def parse_overrides(
-    lines: Sequence[str], *, sweep: bool = False, texts: frozenset[str] = frozenset(TEXT_KEYS)
+    lines: Sequence[str], *, sweep: bool = False, texts: frozenset[str] = TEXT_KEYS
 ) -> list[Override]:
     if isinstance(lines, str):
         raise Refusal(f"Overrides are a list of strings. Write {lines.split()!r}.")
@@ -63,6 +71,10 @@ def _parse(line: str, sweep: bool, texts: frozenset[str]) -> Override:
             f"{line} gives several values. Add -m to sweep over them, "
             f"or write a list as {key}=[a,b]. Numbers take no commas: 100_000, 0.5."
         )
+    span = override.value()
+    is_shuffled = isinstance(span, RangeSweep) and span.shuffle
+    if is_shuffled and abs(span.stop - span.start) > MAX_SHUFFLED * abs(span.step):
+        raise Refusal(f"{line} shuffles more than {MAX_SHUFFLED:,} values. Shorten the range.")
     return override
 
 

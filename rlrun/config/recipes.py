@@ -6,13 +6,11 @@ from typing import Any
 
 from rlrun.config.catalog import GROUPS, SUFFIXES, Catalog, Layer
 from rlrun.config.overrides import typed_path
-from rlrun.config.schema import ARRAY_KEYS, OPEN_KEYS
-from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup, nearest
+from rlrun.config.stored import RECIPE_FORMAT, completed
+from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup, mirrored, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
 from rlrun.core.errors import Refusal
-from rlrun.released.config import with_current_targets
 
-RECIPE_FORMAT = 1
 MAX_FILES = 32
 
 
@@ -50,7 +48,7 @@ def recipe_layers(
     file: YamlFile, path: Path | None, catalog: Catalog, opened: list[Path]
 ) -> list[Layer]:
     layer = Layer(path, {}, file.lines)
-    entries = with_current_targets(file.values)
+    entries = dict(file.values)
     written_as = entries.pop("recipe_format", None)
     if written_as not in (None, RECIPE_FORMAT):
         raise Refusal(
@@ -90,7 +88,7 @@ def _read_defaults(defaults: Any, layer: Layer) -> list[str]:
     includes = []
     for entry in defaults if isinstance(defaults, list) else [defaults] if defaults else []:
         if not isinstance(entry, dict):
-            includes.append(str(entry))
+            includes += [] if entry == "/config" else [str(entry)]  # every run starts from that
             continue
         for words, option in entry.items():
             group = re.sub(r"^((override|optional) +)*/?", "", str(words))
@@ -137,25 +135,20 @@ def _split_dots(written: Key) -> Key:
     """`algo.lr: 0.1` is a nested key too. Names that are passed on to others keep their dots."""
     key: Key = ()
     for name in written:
-        is_passed_on = dotted(key[:2]) in OPEN_KEYS or key[:1] == ("hydra",)
+        depth = 3 if key[:1] == ("callbacks",) else 1 if key[:1] == ("hydra",) else 2
+        is_passed_on = len(mirrored(key)) >= depth
         key += (name,) if is_passed_on else tuple(str(name).split("."))
     return key
 
 
 def _finish(layer: Layer, catalog: Catalog) -> None:
-    """Adds the choices that values imply, checks all choices, and anchors relative paths."""
-    env = lookup(layer.values, ("env", "id"))
-    if isinstance(env, str) and "env" not in layer.choices:
-        layer.choices["env"] = layer.values["env"].pop("id")
+    """Checks the choices, and gives a run's own recipe the keys that have been added since."""
     for group in GROUPS:
         chosen = layer.choices.get(group) or []
         for option in chosen if isinstance(chosen, list) else [chosen]:
             if layer.complete:
-                catalog.recorded.add(f"{group}/{option}")
+                catalog.record(group, option)
             line = (group,) if group in layer.lines else ("defaults",)
             catalog.require(group, option, layer.where(line))
-    for name in ARRAY_KEYS:
-        key = tuple(name.split("."))
-        value = lookup(layer.values, key)
-        if layer.path and isinstance(value, str) and (layer.path.parent / value[:255]).is_file():
-            assign(layer.values, key, str((layer.path.parent / value).absolute()))
+    if layer.complete:
+        layer.values = completed(layer.values, layer.choices, catalog.folders[:-1])

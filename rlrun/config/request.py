@@ -1,15 +1,16 @@
 """What the user asked for: overrides sorted by kind, and the recipes that they name."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hydra.core.override_parser.types import Override
 
-from rlrun.config.catalog import GROUPS, Catalog, Choices, Layer
-from rlrun.config.overrides import is_hydra
+from rlrun.config.catalog import GROUPS, SUFFIXES, Catalog, Choices, Layer
+from rlrun.config.overrides import is_hydra, typed_values
 from rlrun.config.recipes import as_choice, find_recipe, load_recipe
-from rlrun.config.tree import lookup
+from rlrun.config.tree import Tree, assign, key_of, lookup, merged
 from rlrun.core.errors import Refusal
 
 
@@ -23,12 +24,16 @@ class Request:
     recipe_names: list[str] = field(default_factory=list)
     recipes: list[Layer] = field(default_factory=list)
 
+    def hydra_settings(self) -> Tree:
+        """What the recipes and the command say under `hydra`."""
+        settings = merged({"hydra": layer.values.get("hydra", {})} for layer in self.recipes)
+        for word in self.hydra:
+            for key, value in typed_values(word) if "/" not in word.key_or_group else []:
+                assign(settings, key, value)
+        return dict(settings.get("hydra", {}))
+
     def hydra_setting(self, name: str) -> object:
-        """What the command or a recipe says at hydra.`name`, else None."""
-        key = ("hydra", *name.split("."))
-        said = [lookup(layer.values, key, None) for layer in self.recipes]
-        said += [word.value() for word in self.hydra if word.key_or_group == f"hydra.{name}"]
-        return next((value for value in reversed(said) if value is not None), None)
+        return lookup(self.hydra_settings(), key_of(name), None)
 
     @property
     def is_sweep(self) -> bool:
@@ -51,14 +56,18 @@ def read_request(overrides: Sequence[Override], config_dir: Path | None = None) 
             request.hydra.append(word)
         else:
             _sort(word, request, more_recipes)
-    for word in request.edits:  # env.id=X means env=X, with X's preset and not the default env's
-        if word.key_or_group == "env.id" and "env" not in request.choices:
-            request.choices["env"] = as_choice("env", word.value())
-            request.edits.remove(word)
     request.recipe_names = [*(request.choices.pop("recipe", None) or []), *more_recipes]
+    if primary := request.hydra_setting("job.config_name"):  # --config-name
+        request.recipe_names.insert(0, str(_find_primary(str(primary), request.catalog)))
     for name in request.recipe_names:
         request.recipes += load_recipe(find_recipe(name, request.catalog), request.catalog)
     return request
+
+
+def _find_primary(name: str, catalog: Catalog) -> Path:
+    """Hydra's primary config is, here, the lowest of the recipes."""
+    files = [folder / f"{name}{end}" for folder in catalog.folders[:-1] for end in ("", *SUFFIXES)]
+    return next(filter(os.path.isfile, files), None) or find_recipe(name, catalog)
 
 
 def _sort(word: Override, request: Request, more_recipes: list[str]) -> None:

@@ -1,65 +1,57 @@
-"""Which parts of a config may change when a run is resumed."""
+"""Changing a stored config, and which changes a resumed run can take."""
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from rlrun.config.catalog import Catalog
-from rlrun.config.compose import compose_request
-from rlrun.config.declarations import declarations
-from rlrun.config.merging import typed_values
-from rlrun.config.overrides import parse_overrides
+from rlrun.config.composition import Composition, composition
+from rlrun.config.overrides import parse_overrides, typed_values
 from rlrun.config.recipes import recipe_layers
 from rlrun.config.request import Request, read_request
-from rlrun.config.run_config import RunConfig
+from rlrun.config.stored import as_recipe
 from rlrun.config.tree import Key, dotted, lookup
-from rlrun.config.yaml_file import parse_yaml
+from rlrun.config.yaml_file import YamlFile
 from rlrun.core.errors import Refusal
 
-SECTIONS = ("total_steps", "eval", "checkpoint", "log", "device", "threads", "compile", "workers")
-# No checkpoint holds these, and they do not shape anything that one holds.
-ALGO_KEYS = (
-    *("gamma", "lr", "lr_end", "critic_lr", "max_grad_norm", "grad_clip", "vf_coef"),
-    *("entropy_coef", "entropy_coef_end", "normalize_advantages", "gae_lambda", "epochs"),
-    *("batch_size", "clip", "clip_end", "value_clip", "kl_coef", "target_kl", "rho_bar", "c_bar"),
-    *("policy_lr", "updates", "warmup_steps", "target_every", "double", "epsilon", "epsilon_end"),
-    *("epsilon_fraction", "tau", "target_entropy", "policy_delay", "noise", "target_noise"),
-    *("target_noise_clip", "logit_penalty"),
-)
+Config = TypeVar("Config", bound=Composition)
 
 
-def resumed(config: RunConfig, overrides: Sequence[str]) -> RunConfig:
+def resumed(config: Config, overrides: Sequence[str]) -> Config:
     if not overrides:
-        return RunConfig(copy.deepcopy(config.values), dict(config.choices))
+        return type(config)(copy.deepcopy(config.values), dict(config.choices))
     same = {f"{group}={option}" for group, option in config.choices.items()}  # its file may be gone
     request = read_request(parse_overrides([word for word in overrides if word not in same]))
     _refuse_other_choices(request, config)
-    changed = _recomposed(config, request)
+    changed, resumable = _recomposed(config, request)
     for word in request.edits:
         for key, _ in typed_values(word):
-            if not _may_change(key, changed) and lookup(changed.values, key) != lookup(
-                config.values, key
-            ):
+            may_change = any(key[:length] in resumable for length in range(len(key) + 1))
+            if not may_change and lookup(changed.values, key) != lookup(config.values, key):
                 raise _refusal(dotted(key))
     choices = config.choices | {"workers": changed.choices["workers"]}
-    return RunConfig(changed.values, choices)
+    return type(config)(changed.values, choices, environment=changed.environment)
 
 
-def overridden(config: RunConfig, words: Sequence[str]) -> RunConfig:
+def overridden(config: Config, words: Sequence[str]) -> Config:
     """A stored config with some values changed, and checked as a new run's are."""
     request = Request(Catalog(), edits=parse_overrides(words))
-    return RunConfig(_recomposed(config, request).values, dict(config.choices))
+    return replace(config, values=_recomposed(config, request)[0].values)
 
 
-def _recomposed(config: RunConfig, request: Request) -> RunConfig:
-    stored = parse_yaml(config.recipe_yaml().encode(), "The run's config")
-    request.recipes = recipe_layers(copy.deepcopy(stored), None, request.catalog, [])
-    return compose_request(request, command_line=True)
+def _recomposed(config: Composition, request: Request) -> tuple[Composition, set[Key]]:
+    stored = YamlFile(as_recipe(config.values, config.choices), {}, None)
+    request.recipes = recipe_layers(stored, None, request.catalog, [])
+    request.choices["env"] = config.choices["env"]  # so that an env.id is only a value
+    return composition(request, command_line=True)
 
 
-def _refuse_other_choices(request: Request, config: RunConfig) -> None:
+def _refuse_other_choices(request: Request, config: Composition) -> None:
     """Leaves only the choice of workers in the request."""
     for word in request.hydra:
-        raise _refusal(word.key_or_group)
+        if not word.key_or_group.startswith("hydra.job.env_set"):
+            raise _refusal(word.key_or_group)
     if request.recipe_names:
         raise _refusal("recipe")
     if not set(request.added_callbacks) <= config.values["callbacks"].keys():
@@ -70,13 +62,6 @@ def _refuse_other_choices(request: Request, config: RunConfig) -> None:
             option = ",".join(option) or "none"
         if option != config.choices.get(group):
             raise _refusal(group)
-
-
-def _may_change(key: Key, config: RunConfig) -> bool:
-    name = dotted(key).removesuffix("_end").removesuffix("_fraction").removesuffix("_schedule")
-    if (declaration := declarations(config.values).get(name)) and declaration.resumable:
-        return True
-    return key[0] in SECTIONS or (key[0] == "algo" and dotted(key[1:]) in ALGO_KEYS)
 
 
 def _refusal(name: str) -> Refusal:

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from rlrun.config.catalog import CONF, GROUPS
-from rlrun.config.interpolation import escaped
-from rlrun.config.recipes import RECIPE_FORMAT
-from rlrun.config.stored import completed
+from rlrun.config.composition import Composition
+from rlrun.config.resuming import resumed
+from rlrun.config.stored import as_recipe, completed
 from rlrun.config.yaml_file import EXPONENT, TAG
 
 PAIRS = "__pairs__"  # stands for a dict whose keys JSON would turn into text
@@ -42,25 +40,10 @@ def to_yaml(node: Any) -> str:
 
 
 @dataclass(frozen=True)
-class RunConfig:
-    values: dict[str, Any]  # plain, resolved and checked
-    choices: dict[str, str]  # each group's option; `tuned` and `recipe` only where one applied
-    notices: list[str] = field(default_factory=list)  # for the run's first lines
-    run_dir: Path | None = None  # the user's hydra.run.dir
-
+class RunConfig(Composition):
     def recipe_yaml(self) -> str:
-        """A recipe that holds every value, so that no default or preset can change the run."""
-        choices: dict[str, Any] = {group: self.choices[group] for group in GROUPS}
-        built_in = {path.stem for path in (CONF / "callbacks").iterdir()}
-        choices["callbacks"] = [
-            name
-            for name, callback in self.values["callbacks"].items()
-            if name in built_in and callback["_target_"].startswith("rlrun.")
-        ]
-        choices["tuned"] = None
-        defaults = [{f"override /{group}": option} for group, option in choices.items()]
-        recipe = {"recipe_format": RECIPE_FORMAT, "defaults": defaults, **escaped(self.values)}
-        return "# @package _global_\n# Repeat this run: rlrun recipe=THIS_FILE\n" + to_yaml(recipe)
+        header = "# @package _global_\n# Repeat this run: rlrun recipe=THIS_FILE\n"
+        return header + to_yaml(as_recipe(self.values, self.choices))
 
     def to_json(self) -> str:
         return json.dumps({"choices": self.choices, "values": _with_pairs(self.values)}, indent=1)
@@ -72,8 +55,6 @@ class RunConfig:
 
     def resumed(self, overrides: Sequence[str]) -> "RunConfig":
         """This config with the overrides of `rlrun resume`, each of them applied or refused."""
-        from rlrun.config.resuming import resumed  # which imports this module
-
         return resumed(self, overrides)
 
 

@@ -1,14 +1,9 @@
-"""The type and range of every key. Defaults, and which option has which key, are in conf/."""
+"""Keys that their parts do not declare yet."""
 
-import functools
 import re
-import reprlib
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
-
-from rlrun.config.tree import Key, dotted
-from rlrun.core.errors import Refusal
+from pydantic import AfterValidator, BeforeValidator, Field
 
 
 def _number(value: Any) -> Any:
@@ -189,34 +184,3 @@ SCHEMA: dict[str, Any] = {
     "callbacks.curiosity.forward_share": Fraction,
     "callbacks.curiosity.lr": Weight,
 }
-# Whatever is written at these keys is text, even 2024, 1e3 or yes.
-TEXT_KEYS = {"experiment", "data", "init_from"}
-TEXT_KEYS |= {"env.state.key", "replay.info_key", "hydra.run.dir", "hydra.sweep.dir"}
-ARRAY_KEYS = {key for key, kind in SCHEMA.items() if kind is Array}
-# Any key is allowed below these.
-OPEN_KEYS = (
-    *("env.kwargs", "env.requires", "model.trunk", "algo.policy", "algo.optimizer", "eval.env"),
-    *("model.encoder", "model.cell", "model.head", "model.actor", "model.critic"),
-)
-
-
-def in_schema(key: Key) -> bool:
-    return dotted(key) in SCHEMA or dotted(key[:2]) in OPEN_KEYS
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)  # built on first use, which keeps start-up short
-
-
-def checked(key: str, value: Any, where: str = "", *, kind: Any = None) -> Any:
-    """`value` as the type of `key`, or as `kind`. `where` says which file and line it came from."""
-    shown = "null" if value is None else reprlib.repr(value)
-    if value in ("None", "none") and key not in TEXT_KEYS and repr(value) not in repr(kind):
-        raise Refusal(f"{where}{key}={value} is read as text. For no value, write {key}=null.")
-    try:
-        return _adapter(kind or SCHEMA[key]).validate_python(value)
-    except ValidationError as error:
-        problem = re.sub(r"^(Value error,|Input) ", "", error.errors()[0]["msg"])
-        subject = "each item" if error.errors()[0]["loc"] and isinstance(value, list) else "it"
-        raise Refusal(f"{where}{key}={shown} is not allowed: {subject} {problem}.") from None

@@ -1,29 +1,47 @@
-"""Completing a stored config with the keys that were added after it was written."""
+"""A run's config as a recipe, and completed with the keys that were added after it was stored."""
 
 import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from rlrun.config.catalog import GROUPS, Catalog, Choices
+from rlrun.config.catalog import CONF, GROUPS, Catalog, Choices
+from rlrun.config.interpolation import escaped
+from rlrun.config.offer import Offer
 from rlrun.config.tree import ABSENT, Tree, assign, dotted, leaves, lookup
-from rlrun.released.config import FORMER_BEHAVIOUR, with_current_targets
+from rlrun.released.config import FORMER_BEHAVIOUR, parents_of, with_current_targets
+
+RECIPE_FORMAT = 1
 
 
-def completed(stored: Tree, choices: dict[str, str]) -> Tree:
+def as_recipe(values: Tree, choices: Mapping[str, str]) -> Tree:
+    """It holds every value, so that no default or preset can change the run."""
+    chosen = {group: choices[group] for group in GROUPS}
+    entries = chosen | {"callbacks": _built_in_callbacks(values), "tuned": None}
+    defaults = [{f"override /{group}": option} for group, option in entries.items()]
+    return {"recipe_format": RECIPE_FORMAT, "defaults": defaults, **escaped(values)}
+
+
+def completed(stored: Tree, choices: Mapping[str, Any], folders: Sequence[Path] = ()) -> Tree:
     values: Tree = with_current_targets(stored)
-    catalog = Catalog()
-    wanted: Choices = {group: choices[group] for group in GROUPS}
-    catalog.recorded = {f"{group}/{option}" for group, option in wanted.items()}
-    wanted["env"] = "CartPole-v1"  # what an env's file says today is no part of this run
-    wanted["callbacks"] = [
-        name
-        for name, node in values["callbacks"].items()
-        if node["_target_"].startswith("rlrun.") and catalog.find(f"callbacks/{name}")
-    ]
-    defaults: Tree = {}
-    for layer in catalog.choose(wanted)[1]:
-        for key, value in leaves(layer.values):
-            assign(defaults, key, value)
-    for key, value in leaves(defaults):
-        is_set = any(not isinstance(lookup(values, key[:n], {}), dict) for n in range(1, len(key)))
-        if key[0] != "hydra" and not is_set and lookup(values, key) is ABSENT:
+    catalog = Catalog(folders)
+    wanted: Choices = {"callbacks": _built_in_callbacks(values)}
+    for group in choices.keys() & set(GROUPS) - wanted.keys():
+        wanted[group] = option = choices[group]
+        catalog.record(group, option, parents_of(group, values))
+    offer = Offer(catalog, *catalog.choose(wanted))
+    for key, value in leaves(offer.built_in):
+        parents = (lookup(values, key[:length], {}) for length in range(1, len(key)))
+        has_room = key[0] != "hydra" and all(isinstance(parent, dict) for parent in parents)
+        if has_room and lookup(values, key) is ABSENT and not offer.is_free(key):
             assign(values, key, copy.deepcopy(FORMER_BEHAVIOUR.get(dotted(key), value)))
     return values
+
+
+def _built_in_callbacks(values: Tree) -> list[str]:
+    names = {path.stem for path in (CONF / "callbacks").iterdir()}
+    return [
+        name
+        for name, node in values.get("callbacks", {}).items()
+        if name in names and str(lookup(node, ("_target_",))).startswith("rlrun.")
+    ]

@@ -1,5 +1,6 @@
 """A config as nested dicts, addressed by keys such as ("algo", "lr")."""
 
+import copy
 import difflib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,6 +8,16 @@ from typing import Any
 Key = tuple[Any, ...]
 Tree = dict[Any, Any]
 ABSENT: Any = object()
+# Sections that take keys of another, for one use of it.
+MIRRORS = {("eval", "env"): "env", ("model", "actor"): "model", ("model", "critic"): "model"}
+
+
+def mirrored(key: Key) -> Key:
+    return (MIRRORS[key[:2]], *key[2:]) if key[:2] in MIRRORS else key
+
+
+def key_of(name: str) -> Key:
+    return tuple(name.split("."))
 
 
 def dotted(key: Key) -> str:
@@ -49,6 +60,14 @@ def assign(node: Any, key: Key, value: Any) -> None:
         assign(node[name], rest, value)
     elif not (value == {} and isinstance(current, dict)):
         node[name] = value
+
+
+def merged(trees: Iterable[Tree]) -> Tree:
+    values: Tree = {}
+    for tree in trees:
+        for key, value in leaves(tree):
+            assign(values, key, copy.deepcopy(value))
+    return values
 
 
 def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -9,7 +9,6 @@ from typing import Any
 
 import yaml
 
-from rlrun.config.schema import TEXT_KEYS
 from rlrun.config.tree import Key, Tree, dotted
 from rlrun.core.errors import Refusal
 
@@ -17,6 +16,11 @@ MAX_BYTES = 4 * 2**20
 MAX_VALUES = 100_000  # with aliases expanded; each 100 characters of text count as one more
 MAX_DEPTH = 32
 TOO_DEEP = f"this is nested more than {MAX_DEPTH} levels deep. Flatten it"
+# Whatever is written at these keys is text, even 2024, 1e3 or yes. Reading precedes declarations.
+TEXT_KEYS = frozenset(
+    {"experiment", "data", "init_from", "env.state.key", "replay.info_key"}
+    | {"hydra.run.dir", "hydra.sweep.dir", "hydra.job.config_name"}
+)
 TAG = "tag:yaml.org,2002:"
 EXPONENT = re.compile(r"^[-+]?(?:\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$")
 

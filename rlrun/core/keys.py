@@ -20,12 +20,13 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import AfterValidator, BeforeValidator, Field
 
 KEY = "key"  # marks a type that needs no bounds, as in Annotated[Literal["a", "b"], KEY]
+FILE = "file"  # text here is a path: looked for beside the recipe, and stored in full
 RESUMABLE = "resumable"  # no checkpoint holds the value, nor anything that it shapes
 
 
 @dataclass(frozen=True)
 class Scheduled:
-    """`x`, `x_end` and their kin arrive as one Schedule, whose values are of this `kind`."""
+    """`x`, `x_end`, `x_fraction` and `x_schedule` arrive as one Schedule of this `kind`."""
 
     kind: Any
 
@@ -35,6 +36,7 @@ class Declaration:
     kind: Any  # for pydantic
     resumable: bool
     scheduled: bool
+    is_file: bool = False
 
 
 def matching(pattern: str, description: str) -> AfterValidator:
@@ -64,6 +66,12 @@ def _targeted(value: Any) -> Any:
     return value
 
 
+def _array(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a list, or the path of a .npy file")
+    return value
+
+
 LISTED = BeforeValidator(_listed)  # one item stands for a list of it, and null for none
 
 Flag = Annotated[bool, KEY]
@@ -78,6 +86,7 @@ Text = Annotated[str, matching(r"(?s).*\S.*", "some text")]
 Texts = Annotated[list[Text], LISTED]
 Code = Annotated[str, matching(r"[\w.]+[.:][\w.]+", "a name such as module:name")]
 Object = Annotated[Any, AfterValidator(_targeted)]
+Array = Annotated[Any, AfterValidator(_array), FILE]
 Arguments = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 
 
@@ -90,13 +99,14 @@ def declared(part: type) -> dict[str, Declaration]:
     """The keys of a class and its parents."""
     found = {}
     for name, hint in _hints(part):
+        kinds = [one for one in (hint, *get_args(hint)) if get_origin(one) is Annotated]
+        marks = [mark for kind in kinds for mark in kind.__metadata__]
+        schedule = next((mark for mark in marks if isinstance(mark, Scheduled)), None)
         if inner := _section(hint):
             found |= {f"{name}.{key}": one for key, one in inner.items()}
-        elif any(get_origin(one) is Annotated for one in (hint, *get_args(hint))):
-            marks = getattr(hint, "__metadata__", ())
-            schedule = next((mark for mark in marks if isinstance(mark, Scheduled)), None)
+        elif kinds:
             kind = schedule.kind if schedule else hint
-            found[name] = Declaration(kind, RESUMABLE in marks, schedule is not None)
+            found[name] = Declaration(kind, RESUMABLE in marks, schedule is not None, FILE in marks)
     return found
 
 

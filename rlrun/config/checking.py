@@ -1,0 +1,175 @@
+"""Holding a config's values to their parts' declarations, and the parts to each other's needs."""
+
+import functools
+import re
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from rlrun.config.catalog import built_in_options
+from rlrun.config.declarations import Part, classes_of_options, keys_of, parts
+from rlrun.config.merging import Merge
+from rlrun.config.overrides import typed_path
+from rlrun.config.tree import ABSENT, MIRRORS, Key, Tree, dotted, key_of, leaves, lookup, nearest
+from rlrun.config.yaml_file import TEXT_KEYS
+from rlrun.core.errors import Refusal
+from rlrun.core.keys import Arguments, Declaration
+from rlrun.core.needs import Need, unmet
+
+# What rlrun itself reads, even where the option's file is the user's.
+REQUIRED = (
+    *(f"algo.needs.{name}" for name in ("actions", "bounded", "data", "networks", "workers")),
+    *("algo._target_", "algo.lr", "algo.gamma", "algo.rollout_steps", "replay._target_"),
+    *("model.cell", "model.images", "critic.central", "workers.backend"),
+)
+
+
+def checked(key: str, value: Any, kind: Any, where: str = "") -> Any:
+    """`value` as its `kind`. `where` says which file and line it came from."""
+    if value in ("None", "none") and key not in TEXT_KEYS:
+        with suppress(ValidationError):
+            _adapter(kind).validate_python(None)
+            raise Refusal(f"{where}{key}={value} is read as text. For no value, write {key}=null.")
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        faults = error.errors()
+        is_item = any(isinstance(place, int) for place in faults[0]["loc"])
+        said = [re.sub(r"^(Value error,|Input) ", "", fault["msg"]) for fault in faults[:3]]
+        problem = ", or it ".join(dict.fromkeys(said[:1] if is_item else said))
+        shown = "null" if value is None else reprlib.repr(value)
+        subject = "each item" if is_item else "it"
+        raise Refusal(f"{where}{key}={shown} is not allowed: {subject} {problem}.") from None
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def check(values: Tree, merge: Merge, *, own_code: bool) -> set[Key]:
+    """Gives each value its declared type, in place. Returns the keys that a resume may change."""
+    _require_values(values, merge)
+    resumable: set[Key] = set()
+    provided: dict[str, set[str]] = {}
+    needs: dict[Need, Key] = {}
+    for part in parts(values, merge.offer.built_in, own_code=own_code):
+        _refuse_class_of_other_option(part, values, merge)
+        for key, declaration, is_sure in _declarations(part, values, merge):
+            resumable |= {key} if declaration.resumable else set()
+            with suppress(*() if is_sure else (Refusal,)):
+                _check_value(key, declaration, values, merge)
+        group = part.section[0] if part.section else "run"
+        provided.setdefault(group, set()).update(part.ask("provides", values))
+        if group == "replay" and "capacity" in values["replay"]:  # TRANSITION
+            provided[group].add("buffer")
+        needs |= dict.fromkeys(part.ask("requires", values), part.section)
+        settled = provided.keys() - {"algo", "callbacks"}  # each of these is several parts
+        _refuse_unmet({n: x for n, x in needs.items() if n.of in settled}, provided, values, merge)
+    _refuse_unmet(needs, provided, values, merge)
+    if (count := values["workers"].get("count") or 1) > values["num_envs"]:
+        raise Refusal(
+            f"workers.count={count} is more than num_envs={values['num_envs']}, the total over all "
+            "workers. Raise num_envs, or lower workers.count."
+        )
+    return resumable
+
+
+def _require_values(values: Tree, merge: Merge) -> None:
+    for name in REQUIRED:
+        if lookup(values, key_of(name)) is ABSENT:
+            raise Refusal(
+                f"{merge.offer.choice(key_of(name))} does not set {name}. Add it, or start the "
+                f"file from a built-in {key_of(name)[0]} in its defaults list."
+            )
+    for key, value in leaves(values):
+        if value == "???":
+            raise Refusal(f"{merge.where(key)}{dotted(key)} has no value yet. Give it one.")
+    for name, node in values["callbacks"].items():
+        if lookup(node, ("_target_",)) is ABSENT:
+            raise Refusal(
+                f"{merge.where(('callbacks', name))}callbacks.{name} needs a class. "
+                f"Add +callbacks.{name}._target_=module.Class."
+            )
+
+
+def _declarations(part: Part, values: Tree, merge: Merge) -> list[tuple[Key, Declaration, bool]]:
+    """Each with its key, and whether it is sure to mean that key."""
+    found = {(*part.section, *key_of(name)): one for name, one in part.keys.items()}
+    for mirror, group in MIRRORS.items():
+        if part.section == (group,) and not any(key[:2] == mirror != key for key in found):
+            own = {name: one for name, one in part.keys.items() if key_of(name)[0] != mirror[1]}
+            found |= {(*mirror, *key_of(name)): one for name, one in own.items()}
+        if part.section == (group,):
+            _refuse_undeclared(mirror, [key for key in found if key[:2] == mirror], values, merge)
+    listed = [(key, one, True) for key, one in found.items()]
+    if part.section in (("algo",), ("replay",)):
+        group = part.section[0]
+        # A class of the user's may use a built-in key that it does not declare, or only its name.
+        if values[group].keys() - {"needs", *(key_of(name)[0] for name in part.keys)}:
+            for name, one in keys_of(list(classes_of_options(group).values())).items():
+                if (key := (group, *key_of(name))) not in found:
+                    is_built_in = lookup(merge.offer.built_in, key) is not ABSENT
+                    if is_built_in or isinstance(lookup(values, key), int | float | None):
+                        listed.append((key, one, is_built_in))
+    return listed
+
+
+def _refuse_undeclared(section: Key, known: list[Key], values: Tree, merge: Merge) -> None:
+    node = checked(dotted(section), lookup(values, section, {}), Arguments, merge.where(section))
+    for key, _ in leaves(node, section):
+        if not any(key[: len(other)] == other for other in known):
+            guess = nearest(dotted(key), map(dotted, known), cutoff=0)
+            raise Refusal(f"{merge.where(key)}There is no key {dotted(key)}. Did you mean {guess}?")
+
+
+def _check_value(key: Key, declaration: Declaration, values: Tree, merge: Merge) -> None:
+    value = lookup(values, key)
+    if value is ABSENT:
+        return
+    value = checked(dotted(key), value, declaration.kind, merge.where(key))
+    if declaration.is_file and isinstance(value, str):
+        recipe = merge.sources[key].path if key in merge.sources else None
+        is_beside = recipe is not None and (recipe.parent / value[:255]).is_file()
+        path = recipe.parent / value if recipe and is_beside else typed_path(value)
+        value = str(path.absolute())  # the run may go on from elsewhere
+    lookup(values, key[:-1])[key[-1]] = value
+
+
+def _refuse_class_of_other_option(part: Part, values: Tree, merge: Merge) -> None:
+    """It would be handed the chosen option's keys."""
+    if part.section not in (("algo",), ("replay",)) or len(set(part.classes)) < 2:
+        return
+    (group,), (chosen, own) = part.section, part.classes
+    options = classes_of_options(group)
+    parent = next((one for one in own.__mro__ if one in options.values()), chosen)
+    fitting = [option for option, one in options.items() if one is parent]
+    if parent is chosen or not fitting:
+        return
+    best = min(fitting, key=lambda option: option != parent.__name__.lower())
+    if own is parent or built_in_options(group)[best][group].keys() - values[group].keys():
+        raise Refusal(
+            f"{group}._target_={values[group]['_target_']} does not belong to "
+            f"{merge.offer.choice(part.section)}. Choose {group}={best}."
+        )
+
+
+def _refuse_unmet(
+    needs: dict[Need, Key], provided: dict[str, set[str]], values: Tree, merge: Merge
+) -> None:
+    def name(section: Key) -> str:
+        if section[:1] == ("callbacks",):
+            return dotted(section) if section[1:] else "the list of callbacks"
+        if not section or section[0] not in merge.offer.chosen:
+            return "the run"
+        key = (section[0], "_target_")
+        if lookup(values, key) != lookup(merge.offer.values, key):
+            return f"{dotted(key)}={lookup(values, key)}"
+        return merge.offer.choice(key)
+
+    for need in unmet(needs, provided):
+        feature = need.feature if need.absent else f"no {need.feature}"
+        clash = f"{name(needs[need])} {need.because}, which rules out {name((need.of,))}"
+        raise Refusal(f"{clash} ({feature}). {need.remedy}".strip())

@@ -1,0 +1,181 @@
+"""Which files make up a run: each group's option, the presets and the recipes."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlrun.config.catalog import Catalog, Choices, Layer, covers
+from rlrun.config.overrides import typed_values
+from rlrun.config.recipes import as_choice, load_recipe
+from rlrun.config.request import Request
+from rlrun.config.tree import ABSENT, Tree, assign, key_of, leaves, lookup, merged
+
+IMAGES = ("model", "images")
+
+
+@dataclass
+class Selection:
+    chosen: dict[str, str]  # each group's option
+    options: list[Layer]  # their files, lowest first
+    presets: list[str]
+    # Presets and recipes, each with the groups in which the run has another option than it chose.
+    files: list[tuple[Layer, set[str]]]
+    notices: list[str]
+
+
+def select(request: Request, *, command_line: bool) -> Selection:
+    catalog, recipes = request.catalog, copy.deepcopy(request.recipes)
+    typed = Layer(None, {}, choices=dict(request.choices))  # its choices stand above all others
+    for word in request.edits:
+        if key_of(word.key_or_group)[0] == "env" and not word.is_delete():
+            for key, value in typed_values(word):
+                assign(typed.values, key, value)
+    if not command_line and all(one.built_in or "workers" not in one.choices for one in recipes):
+        typed.choices.setdefault("workers", "inline")
+    outdated = _follow_env_ids([*recipes, typed], catalog)
+    wanted = _choices_of(recipes, catalog) | typed.choices
+    if request.added_callbacks:
+        callbacks = [*(wanted.get("callbacks") or []), *request.added_callbacks]
+        wanted["callbacks"] = list(dict.fromkeys(callbacks))
+
+    chosen, options = catalog.choose(wanted)
+    current = [one for one in [*recipes, typed] if "env" not in _replaced(one, chosen, {})]
+    notices = []
+    if not catalog.find(f"env/{chosen['env']}") and (families := _families(options)):
+        notices.append(f"{chosen['env']} has the settings of its family, env={families[-1]}.")
+        if _env_values(options)["preprocessing"] and (own := _own_preprocessing(current)):
+            notices[0] = (
+                f"With {own} set, {chosen['env']} is taken as it comes. For its family's "
+                f"preprocessing too, use env={families[-1]} env.id={chosen['env']}."
+            )
+            catalog.record("env", chosen["env"])
+            chosen, options = catalog.choose(wanted)
+    env = _env_values([*options, *current])
+    presets = _presets(wanted, chosen, options, str(env["id"]), catalog)
+    tuned = [layer for layers in presets.values() for layer in layers]
+    suited = _choices_of(tuned, None)
+    if not any("model" in one.choices for one in [*options, *tuned, *recipes, typed]):
+        if env.get("model"):
+            catalog.require("model", env["model"], "env.model: ")
+            suited["model"] = env["model"]
+        elif all(lookup(one.values, IMAGES) is ABSENT for one in options if not one.built_in):
+            # Nobody asked for images to be flattened
+            tuned.insert(0, Layer(None, {"model": {"images": "convolve"}}))
+    if suited:
+        chosen, options = catalog.choose(suited | wanted)
+
+    for layer in [*options, *recipes]:
+        is_outdated = any(layer is one or layer.name == one for one in outdated)
+        if is_outdated and layer.values.get("env", {}).pop("kwargs", None):
+            notices.append(f"Dropped env.kwargs of {layer.title}, which env.id replaces.")
+    files = [(layer, _replaced(layer, chosen, typed.choices)) for layer in [*tuned, *recipes]]
+    return Selection(chosen, options, list(presets), files, notices)
+
+
+def _follow_env_ids(layers: Sequence[Layer], catalog: Catalog) -> list[Layer | str]:
+    """Makes a choice of each `env.id` that comes alone. Gives the files whose kwargs it outdates.
+
+    An id takes the place of an id, with its own family and preset. An env file that was chosen
+    before it stays, and with it the wrappers.
+    """
+    outdated: list[Layer | str] = []
+    choosers: list[Layer] = []  # of the option that holds so far
+    for layer in layers:
+        option = choosers[-1].choices["env"] if choosers else None
+        if "env" in layer.choices:
+            choosers = [*choosers, layer] if layer.choices["env"] == option else [layer]
+        elif (written := lookup(layer.values, ("env", "id"))) is not ABSENT:
+            env_id = str(as_choice("env", written, layer.where(("env", "id"))))
+            files = catalog.choose({"env": option})[1] if option else []
+            before = _env_values([*files, *choosers])
+            if option and env_id != before["id"] and not covers(before, env_id):
+                outdated += [*choosers, *(one.name for one in files if one.name.startswith("env/"))]
+            choosers.append(layer)
+            if option is None or _env_values(files)["id"] == option:
+                outdated = [one for one in outdated if not isinstance(one, str)]
+                for one in choosers:
+                    one.choices["env"] = env_id
+                    one.values.get("env", {}).pop("id", None)
+            layer.choices.setdefault("env", option)
+    return outdated
+
+
+def _env_values(layers: Sequence[Layer]) -> Tree:
+    return merged(one.values["env"] for one in layers if isinstance(one.values.get("env"), dict))
+
+
+def _own_preprocessing(layers: Sequence[Layer]) -> str | None:
+    names = ("env.wrappers", "env.kwargs.vectorization_mode")
+    found = (name for name in names for one in layers if lookup(one.values, key_of(name), None))
+    return next(found, None)
+
+
+def _families(options: Sequence[Layer]) -> list[str]:
+    return [
+        layer.name.removeprefix("env/")
+        for layer in options
+        if layer.name.startswith("env/") and lookup(layer.values, ("env", "covers"), None)
+    ]
+
+
+def _presets(
+    wanted: Choices, chosen: dict[str, str], options: list[Layer], env_id: str, catalog: Catalog
+) -> dict[str, list[Layer]]:
+    """The family's and then the task's, of the algorithm or else of the one that it builds on."""
+    if "tuned" in wanted:
+        names = str(wanted["tuned"]).split(",") if wanted["tuned"] else []
+        for name in names:
+            catalog.require("tuned", name)
+        return _loaded(names, catalog)
+    families = _families(options)
+    envs = [*families, *([env_id] if families else []), chosen["env"]]
+    algos = [one for one in reversed(options) if one.name.startswith("algo/")]
+    algos.sort(key=lambda one: one.name != f"algo/{chosen['algo']}")
+    for depth, algo in enumerate(algos):
+        presets = _loaded([f"{algo.name.removeprefix('algo/')}/{env}" for env in envs], catalog)
+        if presets or algo.built_in:
+            for layers in presets.values():
+                for layer in layers:
+                    _give_way(layer, algos[:depth])
+            return presets
+    return {}
+
+
+def _loaded(names: Sequence[str], catalog: Catalog) -> dict[str, list[Layer]]:
+    paths = {name: catalog.find(f"tuned/{name}") for name in names}
+    return {name: load_recipe(path, catalog) for name, path in paths.items() if path}
+
+
+def _give_way(preset: Layer, heirs: Sequence[Layer]) -> None:
+    """An inherited preset lies beneath the files that inherit it."""
+    for heir in heirs:
+        preset.choices = {k: v for k, v in preset.choices.items() if k not in heir.choices}
+        for key, _ in leaves(heir.values):
+            if isinstance(section := lookup(preset.values, key[:-1]), dict):
+                section.pop(key[-1], None)
+
+
+def _choices_of(layers: Sequence[Layer], catalog: Catalog | None) -> Choices:
+    """Later files win. A recipe that holds settings for a callback also chooses it."""
+    choices: Choices = {}
+    for layer in layers:
+        choices |= layer.choices
+        settings = layer.values.get("callbacks")
+        if catalog and isinstance(settings, dict):
+            named = [
+                name
+                for name in settings
+                if catalog.find(f"callbacks/{name}")
+                and str(lookup(settings, (name, "_target_"), "rlrun.")).startswith("rlrun.")
+            ]
+            choices["callbacks"] = list(dict.fromkeys([*(choices.get("callbacks") or []), *named]))
+    return choices
+
+
+def _replaced(layer: Layer, chosen: dict[str, str], final: Choices) -> set[str]:
+    """The groups in which the run's option is not the one that the file was written for."""
+    replaced = {"callbacks"} & final.keys()
+    for group, option in chosen.items():
+        if layer.choices.get(group, None if group in final else option) != option:
+            replaced.add(group)
+    return replaced
