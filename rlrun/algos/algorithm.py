@@ -23,6 +23,7 @@ from rlrun.core.spec import EnvSpec
 from rlrun.models.model import Model
 from rlrun.models.options import ModelOptions
 from rlrun.policies.policy import Policy
+from rlrun.released.weights import rename
 
 # The scheduled values: floats, or tensors when compiled, so that moving them recompiles nothing.
 Now = Mapping[str, Any]
@@ -134,7 +135,9 @@ class Algorithm(LearnerKeys, ABC):
         self.rng.bit_generator.state = state["rng"]
         self.updates = state["updates"]
         if self.target is not None:
-            self.target.load_state_dict({k: torch.tensor(x) for k, x in state["target"].items()})
+            weights = {name: torch.tensor(x) for name, x in state["target"].items()}
+            rename(self.target, weights)
+            self.target.load_state_dict(weights)
 
 
 @cache

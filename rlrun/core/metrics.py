@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
+
 from rlrun.core.records import State
 
 log = logging.getLogger("rlrun")
@@ -29,7 +31,7 @@ class Metrics:
         """Takes any scalar, of Python, NumPy or torch. Anything else is skipped with a warning."""
         if self.held is not None:
             self.held += [
-                (k, x.detach() if hasattr(x, "detach") else x) for k, x in metrics.items()
+                (k, x.detach() if isinstance(x, Tensor) else x) for k, x in metrics.items()
             ]
             return
         for key, value in metrics.items():

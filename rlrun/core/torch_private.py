@@ -2,16 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import compress
 from traceback import FrameSummary
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-# Is told, by name, each value that a new graph depends on, and the frames that read it.
-OnTrace = Callable[[dict[str, tuple[Any, list[FrameSummary] | None]]], None]
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -59,28 +55,61 @@ def _very_many_steps(device: torch.device) -> Tensor:
     return torch.tensor(1e6, device=device)
 
 
-def compile_whole(function: Callable[..., Any], on_trace: OnTrace, **options: Any) -> Any:
-    """One graph, gradients included. It is traced again whenever a value that it read changes."""
-    torch._dynamo.config.trace_autograd_ops = True
-    torch._dynamo.config.use_numpy_random_stream = True  # or torch's would stand in for it
+class Dependency(NamedTuple):
+    """Something that a traced function read, and that its graph is right for only as it was."""
 
-    def filter_guards(guards: Sequence[Any]) -> list[bool]:
-        kept = [_can_fail(guard) for guard in guards]
-        on_trace({g.name: (g.value, g.orig_guard.user_stack) for g in compress(guards, kept)})
-        return kept
-
-    # torch files graphs under their code object, so each function gets one of its own.
-    code = function.__code__.replace()
-    own = FunctionType(code, function.__globals__, closure=function.__closure__)
-    return torch.compile(own, fullgraph=True, options=options | {"guard_filter_fn": filter_guards})
+    name: str  # the expression that leads to it
+    value: Any
+    kind: str  # as torch names its check, such as TENSOR_MATCH
+    is_global: bool
+    frames: Sequence[FrameSummary]  # that first read it, outermost first
 
 
-def _can_fail(guard: Any) -> bool:
-    return True
+class WholeGraph:
+    """`torch.compile(function, fullgraph=True)`, with `torch.autograd.grad` in the graph.
+
+    Torch's own way into a graph costs as much as a small gradient step. So once a graph exists,
+    this checks the dependencies that `watch` chose, and calls it directly. It takes keywords only.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        watch: Callable[[list[Dependency]], list[bool]],
+        options: dict[str, Any],
+    ) -> None:
+        torch._dynamo.config.trace_autograd_ops = True
+        torch._dynamo.config.use_numpy_random_stream = True  # or torch's would stand in for it
+
+        def filter_guards(guards: Sequence[Any]) -> list[bool]:
+            return watch([_as_dependency(guard) for guard in guards])
+
+        # torch files graphs under their code object, and limits their number.
+        self._function = FunctionType(function.__code__.replace(), function.__globals__)
+        options = options | {"guard_filter_fn": filter_guards}
+        self._traced = torch.compile(self._function, fullgraph=True, options=options)
+        self._graphs: list[tuple[Callable[[dict[str, Any]], bool], Callable[..., Any]]] = []
+
+    def __call__(self, **arguments: Any) -> Any:
+        for fits, graph in self._graphs:
+            if fits(arguments):
+                return graph(**arguments)
+        result = self._traced(**arguments)
+        code, names = self._function.__code__, self._function.__globals__
+        self._graphs = [
+            (entry.guard_manager.check, FunctionType(entry.code, names))
+            for entry in torch._dynamo.eval_frame._debug_get_cache_entry_list(code)
+        ]
+        return result
+
+
+def _as_dependency(guard: Any) -> Dependency:
+    frames = guard.orig_guard.user_stack or []
+    return Dependency(guard.name, guard.value, guard.guard_type, guard.is_global, frames)
 
 
 def failures_to_compile() -> tuple[type[Exception], ...]:
-    """These are raised before any of the function has run."""
+    """A `WholeGraph` raises these before any of its function has run."""
     return torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rlrun.algos.algorithm import Algorithm
-from rlrun.algos.attributes import ChangedAttributes
+from rlrun.algos.attributes import AlgorithmAttributes
 from rlrun.algos.update import UpdateStep
 from rlrun.core.batch import Array, Batch
 from rlrun.core.records import Gradient, State, Update
@@ -33,7 +33,7 @@ class Learner:
     ) -> None:
         self.algorithm, self.step, self.scaling = algorithm, step, scaling
         self._reward_clip, self._clips_normalized = reward_clip, clips_normalized
-        self._attributes = ChangedAttributes(algorithm)
+        self._attributes = AlgorithmAttributes(algorithm)
         self._recent: deque[tuple[Update, Array]] = deque(maxlen=_RECENT_BATCHES)
         self._has_seen_data = False
 

@@ -1,30 +1,58 @@
-"""`compile=true`. Generating C++ takes long, so one test does, and the others stop at the graph."""
+"""Compiling. Generating C++ takes long, so one test does, and the others stop at the graph."""
+
+import inspect
+import logging
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 import rlrun
+from rlrun.algos import PPO
 from rlrun.core.errors import Refusal
-from rlrun.runs.resume import resume
-from tests.harness import start
+from rlrun.wiring.learner import planned_gradient_steps
+from tests.cases.toys import Noise
+from tests.harness import action_kind, name_of, start
 from tests.tracking.stores import copy_empty_store
+
+
+@pytest.fixture(autouse=True)
+def compiler(monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
 
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """Every graph that is traced; a graph break is an error."""
+    """Every graph that is traced."""
     traced, real = [], torch.compile
 
     def backend(graph, inputs):
         traced.append(graph)
         return graph.forward
 
-    def whole(function, *, options, **settings):
+    def compile_to_python(function, *, options, **settings):
         guards = {"guard_filter_fn": options["guard_filter_fn"]}
-        return real(function, backend=backend, fullgraph=True, options=guards, **settings)
+        return real(function, backend=backend, options=guards, **settings)
 
-    monkeypatch.setattr(torch, "compile", whole)
+    monkeypatch.setattr(torch, "compile", compile_to_python)
     return traced
+
+
+def both_ways(algo, env, settings, rounds, *words, **more):
+    """An eager and a compiled run, which must have learned, and learned the same."""
+    runs = []
+    for choice in (False, True):
+        run = start(algo, env, {"algo.lr": 1e-2, **settings, "compile": choice}, *words, **more)
+        before = run.weights()
+        runs.append(run.rounds(rounds))
+    eager, compiled = runs
+    assert (compiled.weights() - before).abs().max() > 1e-2
+    assert_close(compiled.weights(), eager.weights(), atol=2e-4, rtol=0)
+    return eager, compiled
+
+
+def is_compiled(started):
+    return started.loop.learner.metrics()["learner/compiled"] == 1
 
 
 @pytest.mark.parametrize(
@@ -41,14 +69,107 @@ def graphs(monkeypatch):
     ],
 )
 def test_the_step_is_one_graph_that_follows_the_schedules(graphs, algo, env, expected):
-    settings = {"total_steps": 108, "algo.lr": 1e-2, "algo.lr_end": 0.0}
-    eager = start(algo, env, settings).train()
-    compiled = start(algo, env, {**settings, "compile": True})
-    before = compiled.weights()
-    compiled.train()
+    _, compiled = both_ways(algo, env, {"total_steps": 108, "algo.lr_end": 0.0}, 6)
+    assert is_compiled(compiled)
     assert len(graphs) == expected
-    assert (compiled.weights() - before).abs().max() > 1e-2
-    torch.testing.assert_close(compiled.weights(), eager.weights(), atol=2e-4, rtol=0)
+
+
+class ChangesItsWeights(PPO):
+    def learn(self, batch, step):
+        self.kl_coef = [0.1, 10.0, 1000.0, 0.5, 7.0][self.updates]
+        self.clip *= 0.5
+        self.normalize_advantages = self.updates < 4
+        return super().learn(batch, step)
+
+    def surrogate(self, ratio, advantage, clip):
+        return (ratio * advantage).clamp(max=1) - self.clip * ratio.square()
+
+
+def test_a_subclass_changes_its_attributes_while_compiled(graphs):
+    settings = {"algo._target_": name_of(ChangesItsWeights), "algo.epochs": 2}
+    run = start("ppo", Noise, {**settings, "algo.lr": 1e-2, "compile": True})
+    for weight in (0.1, 10, 1000):
+        metrics = run.rounds(1).metrics()
+        assert metrics["loss/kl"] == pytest.approx(weight * metrics["policy/kl"], rel=1e-4)
+        assert metrics["policy/kl"] > 1e-6
+    assert is_compiled(run)
+    assert len(graphs) == 2  # a number that has changed once is an input from then on
+    eager = start("ppo", Noise, {**settings, "algo.lr": 1e-2}).rounds(5)
+    assert_close(run.rounds(2).weights(), eager.weights(), atol=2e-4, rtol=0)
+
+
+class Counts(rlrun.Callback):
+    def __init__(self):
+        self.calls, self.weight = 0, 1.0
+
+    def on_learn_on_batch(self, run, batch, update):
+        self.weight *= 2
+
+    def on_loss(self, run, batch, losses):
+        self.calls += 1
+        size = run.model(batch).value.square().mean()
+        run.log({"size": size, "calls": self.calls})
+        return {"mine": rlrun.Weighted(size, self.weight)}
+
+
+def test_a_hook_is_compiled_and_its_side_effects_happen_on_every_step(graphs):
+    eager, compiled = both_ways("a2c", Noise, {}, 12, callbacks=[Counts])
+    assert is_compiled(compiled)
+    assert len(graphs) == 2
+    assert compiled.callbacks["Counts"].calls == 12
+    logged = compiled.metrics()
+    assert logged["calls"] == 6.5
+    assert logged["size"] == pytest.approx(logged["loss_unweighted/mine"])
+    assert logged == pytest.approx(eager.metrics(), rel=1e-3)
+
+
+class Branches(rlrun.Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_loss(self, run, batch, losses):
+        run.log({"count": 1})
+        if losses["value"] > 0:  # the culprit
+            self.seen.append(1)
+
+
+class Appends(Branches):
+    def on_loss(self, run, batch, losses):
+        self.seen.append(batch.reward)  # the culprit
+
+
+@pytest.mark.parametrize("callback", [Branches, Appends])
+def test_what_cannot_be_traced_runs_eagerly_with_one_notice(graphs, caplog, callback):
+    with caplog.at_level(logging.WARNING, "rlrun"):
+        _, compiled = both_ways("a2c", Noise, {}, 12, callbacks=[callback])
+    lines, first = inspect.getsourcelines(callback)
+    culprit = first + next(index for index, line in enumerate(lines) if "culprit" in line)
+    [notice] = [record.message for record in caplog.records if record.name == "rlrun"]
+    assert f"test_compile.py:{culprit} " in notice
+    assert len(compiled.callbacks[callback.__name__].seen) == 12
+    assert not is_compiled(compiled)
+
+
+class NotOneNumber(rlrun.Callback):
+    def on_loss(self, run, batch, losses):
+        return {"mine": batch.reward}
+
+
+def test_a_fault_has_the_same_message_when_compiled(graphs):
+    with pytest.raises(rlrun.RunError, match="A term is one number"):
+        start("a2c", Noise, {"compile": True}, callbacks=[NotOneNumber]).rounds(1)
+
+
+class FreezesLate(rlrun.Callback):
+    def on_learn_on_batch(self, run, batch, update):
+        run.model.actor.requires_grad_(run.steps < 36)
+
+
+def test_a_torch_optimiser_and_late_freezing_work_when_compiled(graphs):
+    settings = {"algo.optimizer": {"_target_": "torch.optim.SGD", "momentum": 0.9}, "algo.lr": 0.1}
+    _, compiled = both_ways("a2c", Noise, settings, 4, callbacks=[FreezesLate])
+    assert is_compiled(compiled)
+    assert len(graphs) == 2
 
 
 def test_generated_code_matches_eager_and_resumes(workdir):
@@ -61,15 +182,33 @@ def test_generated_code_matches_eager_and_resumes(workdir):
     eager = rlrun.train([*words.split(), "total_steps=200"])
     half = rlrun.train([*words.split(), "total_steps=100", "compile=true"])
     assert not torch.allclose(weights(half)[0], weights(eager)[0], atol=1e-3)
-    whole = resume(half.run_dir, ["total_steps=200"])
-    torch.testing.assert_close(weights(whole), weights(eager), atol=1e-5, rtol=0)
+    whole = rlrun.resume(half.run_dir, ["total_steps=200"])
+    assert_close(weights(whole), weights(eager), atol=1e-5, rtol=0)
+    assert '"learner/compiled": 1' in (whole.run_dir / "metrics.jsonl").read_text()
 
 
-@pytest.mark.parametrize("word", ["model=lstm", "callbacks=[curiosity]"])
-def test_what_cannot_be_one_graph_gives_the_same_result(word):
-    eager = start("ppo", "CartPole-v1", {}, word).rounds(3)
-    asked = start("ppo", "CartPole-v1", {"compile": True}, word).rounds(3)
-    assert torch.equal(asked.weights(), eager.weights())
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("ppo", {"algo.epochs": 3, "algo.batch_size": 8}),
+        ("a2c", {}),
+        ("sac", {"algo.warmup_steps": 36}),
+    ],
+)
+def test_the_config_tells_the_number_of_gradient_steps(algo, settings):
+    run = start(algo, Noise, {"total_steps": 180, **settings}, actions=action_kind(algo)).train()
+    taken = run.loop.learner.metrics()["learner/gradient_steps"]
+    assert planned_gradient_steps(run.config.values) == pytest.approx(taken, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "compiler", "expected"),
+    [(20_000, None, False), (2_000_000, None, True), (2_000_000, "no-such-compiler", False)],
+)
+def test_auto_compiles_a_long_run_where_there_is_a_compiler(monkeypatch, steps, compiler, expected):
+    if compiler:
+        monkeypatch.setenv("CXX", compiler)
+    assert is_compiled(start("a2c", Noise, {"compile": "auto", "total_steps": steps})) == expected
 
 
 def test_a_missing_compiler_is_named(monkeypatch):

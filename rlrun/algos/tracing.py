@@ -1,0 +1,81 @@
+"""Chooses what a compiled step checks before each call, and says why code cannot be compiled."""
+
+import sysconfig
+from collections import defaultdict
+from collections.abc import Sequence, Sized
+from functools import cache
+from itertools import compress
+from pathlib import Path
+from traceback import FrameSummary
+from typing import Any
+
+import torch
+from torch import nn
+
+from rlrun.core.torch_private import Dependency, frames_of
+
+_OURS = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_MOST_LENGTHS = 2  # of a list, before it is taken to grow for ever
+_CHECKS_OF_CODE = {"MODULE_MATCH", "BUILTIN_MATCH", "NOT_PRESENT_IN_GENERIC_DICT"}
+
+
+class Watcher:
+    """Of one function, which is traced again whenever something that it depends on changes."""
+
+    def __init__(self) -> None:
+        self.traces = 0
+        self._values: dict[str, set[Any]] = defaultdict(set)
+        self._keeps_changing = ""
+
+    def __call__(self, dependencies: list[Dependency]) -> list[bool]:
+        """For each new graph: which of its dependencies are checked."""
+        self.traces += 1
+        checked = [_may_change(one) for one in dependencies]
+        for one in compress(dependencies, checked):
+            seen = self._values[one.name]
+            if (value := _summary(one.value)) not in seen and seen and one.frames:
+                self._keeps_changing = f"{_line(one.frames)} reads a value that keeps changing"
+            seen.add(value)
+            if isinstance(one.value, Sized) and len(seen) > _MOST_LENGTHS:
+                raise RuntimeError(one.name)  # at once: torch would first make several more graphs
+        return checked
+
+    def explain(self, failure: Exception) -> str:
+        reason = str(failure).strip().partition("\n")[0]
+        if frames := frames_of(failure):
+            return f"{_line(frames)} cannot be traced: {reason}"
+        return self._keeps_changing or reason
+
+
+def _may_change(one: Dependency) -> bool:
+    """Checking everything would cost a third of a small step.
+
+    So code is taken to stay as it is, and so are the insides of layers and of the optimiser,
+    unless they are numbers or switches, or the user's code reads them.
+    """
+    is_code = one.kind in _CHECKS_OF_CODE or (one.is_global and callable(one.value))
+    if is_code or isinstance(one.value, nn.Parameter):
+        return False
+    is_inside = "._modules[" in one.name or ".roles[" in one.name or ".optimizer" in one.name
+    if not (is_inside or one.is_global) or any(_is_users(x.filename) for x in one.frames):
+        return True
+    return isinstance(one.value, float) or one.name.endswith(".training")
+
+
+@cache
+def _is_users(filename: str) -> bool:
+    return not any(map(Path(filename).is_relative_to, _OURS))
+
+
+def _summary(value: Any) -> Any:
+    if isinstance(value, int | float | str):
+        return value
+    return len(value) if isinstance(value, Sized) and not hasattr(value, "shape") else None
+
+
+def _line(frames: Sequence[FrameSummary]) -> str:
+    users = [frame for frame in frames if _is_users(frame.filename)]
+    local = [frame for frame in users if not frame.filename.startswith(_INSTALLED)]
+    frame = (local or users or frames)[-1]
+    return f"{frame.filename}:{frame.lineno} (`{frame.line}`)"
