@@ -101,5 +101,7 @@ def gradient_if_weighted(weight: Any) -> torch.set_grad_enabled:
 
 
 def is_weighted(weight: Any) -> bool:
-    """A weight that moves is a tensor when compiled, and then always counts."""
-    return isinstance(weight, Tensor) or weight != 0
+    """When compiled, a scheduled weight is a tensor, which always counts."""
+    if isinstance(weight, Tensor) or weight != 0:  # noqa: SIM103 (a branch makes a symbol a bool)
+        return True
+    return False

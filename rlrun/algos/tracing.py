@@ -26,7 +26,7 @@ class Watcher:
     def __init__(self) -> None:
         self.traces = 0
         self._values: dict[str, set[Any]] = defaultdict(set)
-        self._keeps_changing = ""
+        self._keeps_changing, self._has_given_up = "", False
 
     def __call__(self, dependencies: list[Dependency]) -> list[bool]:
         """For each new graph: which of its dependencies are checked."""
@@ -38,12 +38,13 @@ class Watcher:
                 self._keeps_changing = f"{_line(one.frames)} reads a value that keeps changing"
             seen.add(value)
             if isinstance(one.value, Sized) and len(seen) > _MOST_LENGTHS:
+                self._has_given_up = True
                 raise RuntimeError(one.name)  # at once: torch would first make several more graphs
         return checked
 
     def explain(self, failure: Exception) -> str:
         reason = str(failure).strip().partition("\n")[0]
-        if frames := frames_of(failure):
+        if (frames := frames_of(failure)) and not self._has_given_up:
             return f"{_line(frames)} cannot be traced: {reason}"
         return self._keeps_changing or reason
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from rlrun.algos.algorithm import Algorithm, LossFunction, Now
 from rlrun.algos.compiled import Compiled, NotCompilable, Rates
 from rlrun.algos.optimizer import Gradients, Optimizer
-from rlrun.core.batch import Array, Batch
+from rlrun.core.batch import Batch
 from rlrun.core.errors import RunError
 from rlrun.core.metrics import Metrics
 from rlrun.core.records import State, Update
@@ -67,10 +67,6 @@ class UpdateStep:
             self._finish(
                 gradients, [f"grad_norm/{x}" for x in norms], torch.stack([*norms.values()])
             )
-
-    def apply(self, arrays: Mapping[str, Array]) -> None:
-        device = self.algorithm.device
-        self.descend({name: torch.tensor(x, device=device) for name, x in arrays.items()})
 
     def use(self, gradients: Gradients, rates: Rates) -> dict[str, Tensor]:
         """Returns the norms, by name. A network that is taken out of `gradients` has not moved."""
@@ -149,13 +145,3 @@ class UpdateStep:
             name, value = next(item for item in latest.items() if not math.isfinite(item[1]))
             raise RunError(f"{name} is {value}. Try a lower algo.lr, or model.normalize=true.")
         self.metrics.add(latest)
-
-
-class GradientOnly(UpdateStep):
-    """An A3C worker's step: it keeps the gradient for the learner, and moves nothing."""
-
-    arrays: dict[str, Array]
-
-    def use(self, gradients: Gradients, rates: Rates) -> dict[str, Tensor]:
-        self.arrays = {name: gradients.pop(name).numpy() for name in list(gradients)}
-        return {}

@@ -115,4 +115,5 @@ def failures_to_compile() -> tuple[type[Exception], ...]:
 
 def frames_of(failure: Exception) -> list[FrameSummary]:
     """Where in the traced code it arose, outermost first."""
-    return list(getattr(failure, "real_stack", None) or [])
+    stacks = [getattr(one, "real_stack", None) for one in (failure, failure.__context__)]
+    return list(stacks[0] or stacks[1] or [])

@@ -10,7 +10,7 @@ from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.attributes import AlgorithmAttributes
 from rlrun.algos.update import UpdateStep
 from rlrun.core.batch import Array, Batch
-from rlrun.core.records import Gradient, State, Update
+from rlrun.core.records import State, Update
 from rlrun.models.actor_critic import ActorCritic
 from rlrun.released.optimizer import current_learner
 from rlrun.training.transfer import as_arrays, to_tensors
@@ -47,13 +47,10 @@ class Learner:
             limit /= model.in_critic_units(torch.ones(1, device=model.device)).item()
         return fresh.replace(reward=fresh.reward.clip(-limit, limit))
 
-    def learn(self, batch: Batch, gradient: Gradient | None = None) -> Update:
-        """With `gradient`, a worker has already done all but the step."""
-        if gradient is None:
-            update = self._run_algorithm(batch)
-        else:
-            self.step.apply(gradient.arrays)
-            update = gradient.update
+    def learn(self, batch: Batch) -> Update:
+        with self.algorithm.model.learning():
+            tensors = to_tensors(batch, self.algorithm.device)
+            update = as_arrays(self.algorithm.learn(tensors, self.step))
         self.record(batch, update)
         return update
 
@@ -109,11 +106,6 @@ class Learner:
         self.step.optimizer.load_state_dict(state["optimizer"])
         if self.scaling is not None:
             self.scaling.load_state_dict(state["scaling"])
-
-    def _run_algorithm(self, batch: Batch) -> Update:
-        with self.algorithm.model.learning():
-            update = self.algorithm.learn(to_tensors(batch, self.algorithm.device), self.step)
-        return as_arrays(update)
 
 
 def _warn_if_large(vectors: Array) -> None:

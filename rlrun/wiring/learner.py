@@ -20,6 +20,7 @@ from rlrun.wiring.algorithm import scales_values
 
 # A compiled step saves a millisecond or more, and compiling costs about this many.
 _STEPS_THAT_REPAY = 12_000
+_MOST_UNROLLED = 32  # the time to compile grows with each step of a sequence
 
 
 def build_learner(
@@ -89,6 +90,13 @@ def _obstacle(values: Mapping[str, Any], algorithm: Algorithm) -> str | None:
     in_workers = values["workers"]["backend"] != "inline"
     if in_workers and values["algo"]["needs"]["workers"] == "gradients":
         return "workers compute the gradients"
-    if algorithm.model.carry_size:
-        return "a recurrent model's sequences change shape"
+    if algorithm.model.carry_size and (steps := _sequence_steps(values)) > _MOST_UNROLLED:
+        return f"memory is compiled over at most {_MOST_UNROLLED} steps, and this has {steps}"
     return None
+
+
+def _sequence_steps(values: Mapping[str, Any]) -> int:
+    node, replay = values["algo"], values["replay"]
+    if node["needs"]["data"] == "fresh":
+        return int(min(node["rollout_steps"], node.get("batch_size", node["rollout_steps"])))
+    return int(replay.get("sequence", 1) + replay.get("burn_in", 0))

@@ -17,7 +17,7 @@ from tests.tracking.stores import copy_empty_store
 
 
 @pytest.fixture(autouse=True)
-def compiler(monkeypatch):
+def with_a_compiler(monkeypatch):
     monkeypatch.delenv("CXX", raising=False)
 
 
