@@ -13,9 +13,13 @@ algo:
   batch_size: 64  # rows per gradient step
   lr: 1.0e-3  # learning rate
   max_grad_norm: 10.0  # null turns clipping off
-  target_every: 500  # env steps between copies to the target network
+  target_every: 500  # env steps between updates of the target network
+  tau: 1.0  # how far each of them moves it; 1 is a copy
   double: true  # the online network chooses the action that the target network scores
   dueling: false  # Q as a value plus centred advantages
+  huber: true  # errors past 1 count linearly; false squares them all. Quantiles have their own loss
+  quantiles: null  # QR-DQN: learn this many quantiles of the return; null learns its mean
   epsilon: 1.0  # the chance of a random action at the start
   epsilon_end: 0.05  # and from the end of its decay
   epsilon_fraction: 0.2  # the share of total_steps that the decay takes
+  epsilon_schedule: linear  # its shape, as for lr

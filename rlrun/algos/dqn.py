@@ -3,62 +3,76 @@
 Departures: Adam, unclipped rewards, and a dueling head that splits only at its last layer.
 """
 
+from typing import Annotated, Any
+
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
-from rlrun.algos.algorithm import Algorithm, GradientStep, Loss, Now, Setup
-from rlrun.algos.targets import Follower
-from rlrun.core.averages import RowMean
+from rlrun.algos.algorithm import GradientStep, Now, Setup
+from rlrun.algos.loss import Loss
+from rlrun.algos.model_passes import next_q_values
+from rlrun.algos.q_learning import QLearning
+from rlrun.algos.quantiles import Quantiles, quantile_huber
+from rlrun.algos.targets import TargetUpdater
 from rlrun.core.batch import Batch
-from rlrun.core.distributions import mask_illegal
+from rlrun.core.keys import RESUMABLE, Count, Flag, Rate, Whole
 from rlrun.core.records import State, Update
 from rlrun.core.returns import td_target
-from rlrun.core.schedule import Schedule
+from rlrun.models.mixer import as_team
 from rlrun.models.q_network import QNetwork
-from rlrun.policies.neural import EpsilonGreedyPolicy
 
 
-class DQN(Algorithm):
-    model: QNetwork
+class DQN(QLearning):
+    double: Annotated[Flag, RESUMABLE]
+    huber: Annotated[Flag, RESUMABLE]
+    quantiles: Quantiles
+    target_every: Annotated[Count, RESUMABLE]
+    tau: Annotated[Rate, RESUMABLE]
+    warmup_steps: Annotated[Whole, RESUMABLE]
+
     target: QNetwork
 
-    def __init__(
-        self,
-        setup: Setup,
-        *,
-        double: bool,
-        dueling: bool,
-        target_every: int,
-        epsilon: Schedule,
-        warmup_steps: int,
-    ) -> None:
-        super().__init__(setup, epsilon=epsilon)
-        self.model = QNetwork(setup.spec, setup.model, dueling=dueling).to(setup.device)
-        self.policy = EpsilonGreedyPolicy(self.model, epsilon=epsilon, warmup_steps=warmup_steps)
+    def __init__(self, setup: Setup, **keys: Any) -> None:
+        super().__init__(setup, **keys)
         self.target = self.model.target_copy()
-        self.follower = Follower(self.target, self.model, "critic")
-        self.double, self.target_every = double, target_every
+        self.follower = TargetUpdater(self.target, self.model, *self.model.roles)
         self.copied_at = 0
 
+    def make_model(self, setup: Setup) -> QNetwork:
+        return QNetwork(setup.spec, setup.model, dueling=self.dueling, quantiles=self.quantiles)
+
     def learn(self, batch: Batch, step: GradientStep) -> Update:
-        if self.steps // self.target_every > self.copied_at // self.target_every:
-            self.follower.follow(1.0)
-            self.copied_at = self.steps
+        self.update_target()
         return step(self.loss, batch)
 
+    def update_target(self) -> None:
+        due = self.steps // self.target_every - self.copied_at // self.target_every
+        if due > 0:
+            self.follower.follow(1 - (1 - self.tau) ** due)
+            self.copied_at = self.steps
+
     def loss(self, batch: Batch, now: Now) -> Loss:
+        batch = as_team(self.model, batch)
         with torch.no_grad():
-            next_q, legal = self.target.next_q(batch), batch.next_obs.mask
-            if self.double:
-                best = mask_illegal(self.model.next_q(batch), legal).argmax(-1, keepdim=True)
-                next_value = next_q.gather(-1, best).squeeze(-1)
-            else:
-                next_value = mask_illegal(next_q, legal).amax(-1)
-            target = td_target(batch, next_value)
-        q = self.model.q(batch.obs, batch.carry, batch.first).gather(-1, batch.action).squeeze(-1)
-        error = F.huber_loss(q, target, reduction="none")
-        value = q.detach()
-        return Loss({"value": RowMean(batch)(error)}, Update(value, target, target - value))
+            target = self.td_target(batch)
+        return self.regression(batch, target)
+
+    def td_target(self, batch: Batch) -> Tensor:
+        return td_target(batch, self.next_value(batch))
+
+    def next_value(self, batch: Batch) -> Tensor:
+        """The target network's value of the successor's greedy action."""
+        q = next_q_values(self.target, batch)
+        chooser = next_q_values(self.model, batch) if self.double else q
+        return self.target.value_of(q, self.greedy(chooser, batch.next_obs.mask), batch.next_obs)
+
+    def value_term(self, q: Tensor, target: Tensor) -> Tensor:
+        if self.quantiles:
+            return len(q) * quantile_huber(q, target)  # QR-DQN sums over its quantiles
+        if self.huber:
+            return F.huber_loss(q, target, reduction="none")
+        return super().value_term(q, target)
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "copied_at": self.copied_at}

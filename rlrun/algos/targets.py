@@ -2,10 +2,11 @@
 
 import torch
 
+from rlrun.core.torch_private import lerp_each_
 from rlrun.models.model import Model
 
 
-class Follower:
+class TargetUpdater:
     """Moves the target's networks for `roles`, and their trunks, towards the model's."""
 
     def __init__(self, target: Model, model: Model, *roles: str) -> None:
@@ -19,6 +20,6 @@ class Follower:
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:
-        torch._foreach_lerp_(self._targets, self._sources, rate)  # type: ignore[arg-type]
-        for target, source in self._buffers:  # a user's trunk may keep statistics
+        lerp_each_(self._targets, self._sources, rate)
+        for target, source in self._buffers:  # a user's module may keep statistics
             target.copy_(source)

@@ -1,5 +1,8 @@
 """An actor, and critics that score an action."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,25 +13,45 @@ from rlrun.models.model import Model, Output
 from rlrun.models.options import HeadOptions, ModelOptions
 
 
+class Draw(NamedTuple):
+    """What SAC's expectations over a policy are taken with. Actions are encoded."""
+
+    action: Tensor  # a sample
+    average: Tensor  # it again, or every action's probability
+    log_prob: Tensor  # the sample's, or the expected one
+
+
 class ActorQ(Model):
-    """The critics are separate heads on one trunk, so they share any convolutions and memory."""
+    """The critics are separate heads on one trunk, so they share any convolutions and memory.
+
+    With `quantiles`, each critic gives that many values, and they lead `q`'s axes.
+    """
 
     acts_from_head = True
+    scores_every_action = False  # a critic has an output for each action, not an input
     not_self: Tensor | None
 
     def __init__(
-        self, spec: EnvSpec, options: ModelOptions, *, stochastic: bool, critics: int
+        self,
+        spec: EnvSpec,
+        options: ModelOptions,
+        *,
+        stochastic: bool,
+        critics: int,
+        quantiles: int | None = None,
     ) -> None:
         size, agents = spec.action.encoded_size, len(spec.agents)
         sees_others = options.central and agents > 1
-        actions_seen = size * (1 + agents) if sees_others else size
+        own, values = (0, size) if self.scores_every_action else (size, 1)
+        actions_seen = own + (size * agents if sees_others else 0)
+        values *= quantiles or 1
         spreads = size if stochastic else 0
         heads = {
             "actor": HeadOptions(outputs=size + spreads, log_std_outputs=spreads),
-            "critic": HeadOptions(outputs=1, extra_inputs=actions_seen, copies=critics),
+            "critic": HeadOptions(outputs=values, extra_inputs=actions_seen, copies=critics),
         }
         super().__init__(spec, options, heads)
-        self.stochastic = stochastic
+        self.stochastic, self.critics, self.quantiles = stochastic, critics, quantiles
         not_self = (1 - torch.eye(agents))[..., None] if sees_others else None
         self.register_buffer("not_self", not_self, persistent=False)
 
@@ -38,7 +61,9 @@ class ActorQ(Model):
             return Output(dist, None)
         action = encode_action(self.spec.action, dist.mode()).detach()
         features = self.features("critic", obs, carry, first)
-        return Output(dist, self.q(features, action, action, torch.ones_like(first)).amin(-1))
+        alive = torch.ones_like(first) if obs.alive is None else obs.alive
+        q = self.q(features, action, action, alive)
+        return Output(dist, q.mean((0, -1)) if self.quantiles else q.amin(-1))
 
     def distribution(self, outputs: Tensor, obs: Obs) -> Distribution | SquashedGaussian:
         return self.gaussian(outputs) if self.stochastic else self.deterministic(outputs, obs.mask)
@@ -54,6 +79,10 @@ class ActorQ(Model):
         outputs = torch.cat([outputs[..., :options], squashed], -1) if options else squashed
         return Distribution(self.spec.action, outputs, mask=mask, used=self.used)
 
+    def draw(self, dist: Any, noise: Tensor) -> Draw:
+        action, log_prob = dist.sample(noise)
+        return Draw(action, action, log_prob)
+
     def q(
         self, features: Tensor, own: Tensor, others: Tensor, alive: Tensor, *, frozen: bool = False
     ) -> Tensor:
@@ -61,11 +90,32 @@ class ActorQ(Model):
 
         With `frozen`, gradients reach `own` alone.
         """
-        parts = [features.detach() if frozen else features, self._without_padding(own)]
+        return self._critics(features, [self._without_padding(own)], others, alive, frozen)
+
+    def reduced_q(
+        self,
+        reduce: Callable[[Tensor], Tensor],
+        features: Tensor,
+        own: Tensor,
+        others: Tensor,
+        alive: Tensor,
+        *,
+        frozen: bool = False,
+    ) -> Tensor:
+        """`q`, once `reduce` has joined the critics' values."""
+        return reduce(self.q(features, own, others, alive, frozen=frozen))
+
+    def _critics(
+        self, features: Tensor, own: list[Tensor], others: Tensor, alive: Tensor, frozen: bool
+    ) -> Tensor:
+        parts = [features.detach() if frozen else features, *own]
         if self.not_self is not None:
             others = self._without_padding(others.detach()) * alive.unsqueeze(-1)
             parts.append((others.unsqueeze(2) * self.not_self).flatten(3))
-        return self.head("critic", torch.cat(parts, -1), frozen=frozen)
+        values = self.head("critic", torch.cat(parts, -1), frozen=frozen)
+        if not self.quantiles:
+            return values
+        return values.unflatten(-1, (self.critics, self.quantiles, -1)).movedim(-2, 0).flatten(-2)
 
     def _without_padding(self, action: Tensor) -> Tensor:
         if self.used is None:

@@ -3,32 +3,44 @@
 from torch import Tensor
 
 from rlrun.core.batch import Array, Batch, Obs
-from rlrun.core.distributions import Distribution, mask_illegal
+from rlrun.core.distributions import Distribution
 from rlrun.core.spec import EnvSpec
+from rlrun.models.mixer import mixer_heads, team_value
 from rlrun.models.model import Model, Output
 from rlrun.models.options import HeadOptions, ModelOptions
 
 
 class QNetwork(Model):
-    """Its role is `critic`. With `dueling` (Wang et al. 2016) the last output is a state value."""
+    """Its role is `critic`. With `dueling` (Wang et al. 2016) the last output is a state value.
+
+    With `quantiles`, the head gives that many such sets of outputs, and they lead `q`'s axes.
+    Under a central critic, `q` is each agent's own utility, and values are the team's.
+    """
 
     acts_from_head = True
 
-    def __init__(self, spec: EnvSpec, options: ModelOptions, *, dueling: bool) -> None:
-        head = HeadOptions(outputs=spec.action.encoded_size + dueling, section="actor")
-        super().__init__(spec, options, {"critic": head})
-        self.dueling = dueling
+    def __init__(
+        self, spec: EnvSpec, options: ModelOptions, *, dueling: bool, quantiles: int | None = None
+    ) -> None:
+        outputs = (spec.action.encoded_size + dueling) * (quantiles or 1)
+        head = HeadOptions(outputs=outputs, section="actor")
+        super().__init__(spec, options, {"critic": head, **mixer_heads(spec, options)})
+        self.dueling, self.quantiles = dueling, quantiles
 
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
-        q = self.q(obs, carry, first)
-        value = mask_illegal(q, obs.mask).amax(-1)
-        return Output(Distribution(self.spec.action, q, mask=obs.mask), value, q)
+        q = self.expected(self.q(obs, carry, first))
+        dist = Distribution(self.spec.action, q, mask=obs.mask)
+        if "mixer" in self.roles and obs.state is None:
+            return Output(dist, None, q)
+        return Output(dist, self.value_of(q, dist.mode(), obs), q)
 
     def distribution(self, outputs: Tensor, obs: Obs) -> Distribution:
         return Distribution(self.spec.action, self.scores(outputs), mask=obs.mask)
 
     def scores(self, outputs: Array) -> Array:
         """A dueling head's state value does not change the order."""
+        if self.quantiles:
+            outputs = outputs.reshape(*outputs.shape[:-1], self.quantiles, -1).mean(-2)
         return outputs[..., :-1] if self.dueling else outputs
 
     def q(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
@@ -37,8 +49,18 @@ class QNetwork(Model):
     def next_q(self, batch: Batch) -> Tensor:
         return self._q(self.next_features("critic", batch))
 
+    def expected(self, q: Tensor) -> Tensor:
+        return q.mean(0) if self.quantiles else q
+
+    def value_of(self, q: Tensor, action: Tensor, obs: Obs) -> Tensor:
+        """The value in `q` of one action for each row, `[T, B, N, 1]`."""
+        own = q.gather(-1, action.expand(*q.shape[:-1], 1) if q.ndim > 4 else action).squeeze(-1)
+        return team_value(self, own, obs) if self.options.central else own
+
     def _q(self, features: Tensor) -> Tensor:
         outputs = self.head("critic", features)
+        if self.quantiles:
+            outputs = outputs.unflatten(-1, (self.quantiles, -1)).movedim(-2, 0)
         if not self.dueling:
             return outputs
         advantages = outputs[..., :-1]

@@ -61,7 +61,16 @@ class StochasticPolicy(_Gaussian):
         return sampling.compose(spec, outputs, obs.mask, rng, continuous)
 
 
-class EpsilonGreedyPolicy(Policy):
+class _Steered(Policy):
+    def steer(self, name: str, value: float, *, usual: float) -> None:
+        """A value that the algorithm has changed travels to the workers with the weights."""
+        if value == usual:
+            self.notes.pop(name, None)
+        else:
+            self.notes[name] = value
+
+
+class EpsilonGreedyPolicy(_Steered):
     greedy = Policy.greedy
 
     def __init__(self, model: QNetwork, *, epsilon: Schedule, warmup_steps: int) -> None:
@@ -76,7 +85,8 @@ class EpsilonGreedyPolicy(Policy):
         best = sampling.mask_illegal(outputs, obs.mask).argmax(-1)
         if rng is None:
             return best[..., None], np.zeros(best.shape, np.float32)
-        epsilon = 1.0 if self.steps < self.warmup_steps else self.epsilon(self.steps)
+        epsilon = self.notes.get("epsilon", self.epsilon(self.steps))
+        epsilon = 1.0 if self.steps < self.warmup_steps else epsilon
         legal = self._actions if obs.mask is None else obs.mask.sum(-1)
         log_prob = np.empty(best.shape, np.float32)
         draws = rng.random(best.shape)
@@ -112,7 +122,7 @@ class SquashedPolicy(_Gaussian):
         return np.tanh(raw), sampling.sum_used(spec, log_density - log_slope)
 
 
-class NoisyPolicy(Policy):
+class NoisyPolicy(_Steered):
     """TD3's: Gaussian noise on continuous values. Categorical parts are sampled, as in MADDPG."""
 
     greedy = Policy.greedy
@@ -120,7 +130,7 @@ class NoisyPolicy(Policy):
     def __init__(self, model: ActorQ, *, noise: float, warmup_steps: int) -> None:
         super().__init__(model, "actor")
         self.warmup_steps = warmup_steps
-        self._log_noise = np.float32(math.log(max(noise, 1e-12)))
+        self.noise = noise
 
     def read(self, output: Output) -> Tensor:
         dist: Any = output.dist
@@ -133,6 +143,7 @@ class NoisyPolicy(Policy):
             return sampling.uniform(spec, outputs.shape[:2], obs.mask, rng)
         if spec.continuous:
             mean = np.tanh(outputs[..., -spec.continuous :])
-            values, log_density = sampling.gaussian(mean, self._log_noise, rng)
+            log_std = np.float32(math.log(max(self.notes.get("noise", self.noise), 1e-12)))
+            values, log_density = sampling.gaussian(mean, log_std, rng)
             continuous = values.clip(-1, 1), log_density
         return sampling.compose(spec, outputs, obs.mask, rng, continuous)

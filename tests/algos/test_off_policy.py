@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import rlrun
 from tests.cases.toys import Noise, Secret, Team, TimeLimit
 from tests.harness import SEED, Spy, hand_built, set_linear, start
+from tests.methods.setting import Relay
 
 
 def dqn(online, target, **settings):
@@ -42,6 +43,12 @@ def test_dqns_target_and_huber_loss(double, ending, target):
     assert started.callbacks["Spy"].losses[0][1] == pytest.approx({"value": huber})
 
 
+def test_dqn_without_huber_squares_a_large_error():
+    started = dqn([5, 0], [0, 0], huber=False)
+    started.learn(one_step(reward=[2]))
+    assert started.callbacks["Spy"].losses[0][1] == {"value": 4.5}
+
+
 def test_a_dueling_q_is_a_value_plus_centred_advantages():
     started = dqn([1, 5, 10], [0, 0, 0], dueling=True)
     assert started.model(np.zeros((1, 1))).q.flatten().tolist() == [8, 12]
@@ -56,6 +63,12 @@ def test_dqn_copies_its_target_by_env_steps():
         target = torch.nn.utils.parameters_to_vector(started.algorithm.target.parameters())
         copied += [steps] * torch.equal(target, online)
     assert copied == [0, 54, 90, 126]
+
+
+@pytest.mark.parametrize(("target_every", "moved"), [(18, 0.5), (6, 0.875)])
+def test_dqns_soft_target_moves_once_for_each_interval_of_a_round(target_every, moved):
+    started = dqn([8, 8], [0, 0], tau=0.5, target_every=target_every, lr=0.0).rounds(2)
+    assert started.algorithm.target(np.zeros((1, 1))).value.item() == 8 * moved
 
 
 def test_epsilon_decays_over_its_share_of_the_run_and_warm_up_is_random():
@@ -140,6 +153,18 @@ def test_the_actor_and_the_targets_move_together_after_the_delay(algo, delay):
         assert_close(target(), before.lerp(started.weights("critic"), 0.25 * due))
 
 
+def test_sacs_delay_holds_the_actor_and_the_temperature_but_not_the_targets():
+    started = start("sac", Noise, {"algo.policy_delay": 2, "algo.tau": 1.0}, actions="box")
+    batch, moved = started.collect(), []
+    for _ in range(2):
+        before = {name: started.weights(name) for name in ("actor", "extras", "critic")}
+        started.learn(batch)
+        moved.append([name for name, x in before.items() if (x != started.weights(name)).any()])
+        target = torch.nn.utils.parameters_to_vector(started.algorithm.target.critic.parameters())
+        assert torch.equal(target, started.weights("critic"))
+    assert moved == [["critic"], ["actor", "extras", "critic"]]
+
+
 class Gradients(rlrun.Callback):
     """Measures the actors' loss on each network."""
 
@@ -191,6 +216,19 @@ def test_a_central_q_sees_the_actions_of_the_living_only(algo):
 
     (plain, other_alive), (flipped, _) = values(False), values(True)
     np.testing.assert_array_equal(plain != flipped, other_alive)
+
+
+@pytest.mark.parametrize("env", [Relay, Team])
+def test_a_central_target_is_the_next_rows_value_when_a_team_mate_joins_or_leaves(env):
+    settings = {"algo.noise": 0.0, "algo.lr": 0.0, "model.normalize": False}
+    started = start("maddpg", env, settings, actions="box")
+    batch = started.collect()
+    update, goes_on = (
+        started.learn(batch),
+        (batch.valid & ~batch.terminated & ~batch.truncated)[:-1],
+    )
+    expected = 1 + 0.9 * update.value[1:]
+    np.testing.assert_allclose(update.target[:-1][goes_on], expected[goes_on], atol=1e-5)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])

@@ -1,0 +1,14 @@
+# @package _global_
+# Four of Rainbow's six additions to DQN (Hessel et al. 2018): double, dueling, n-step and priorities.
+# Quantiles stand in for its categorical critic, and epsilon for its noisy layers.
+defaults:
+  - dqn
+  - _self_
+  - override /replay: prioritized
+
+algo:
+  double: true  # the online network chooses the action that the target network scores
+  dueling: true  # Q as a value plus centred advantages
+  quantiles: 32  # of the return, for each action
+replay:
+  n_step: 3

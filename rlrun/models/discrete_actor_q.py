@@ -1,0 +1,69 @@
+"""SAC's networks for Discrete actions (Christodoulou 2019).
+
+The critics give every action's value, so the policy's expectations are sums, not samples.
+
+Departures: illegal actions have no probability, and the target entropy is a share of the most that
+a row's legal actions allow. A central critic also takes the other agents' actions, which are
+sampled; so is the next action when the critics are distributions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rlrun.core.batch import Batch
+from rlrun.core.spec import ActionSpec, EnvSpec
+from rlrun.models.actor_q import ActorQ, Draw
+from rlrun.models.options import ModelOptions
+
+
+class DiscreteActorQ(ActorQ):
+    """An `own` action is one-hot, or else the probabilities to average over."""
+
+    acts_from_head = True
+    scores_every_action = True
+
+    def __init__(
+        self, spec: EnvSpec, options: ModelOptions, *, critics: int, quantiles: int | None = None
+    ) -> None:
+        super().__init__(spec, options, stochastic=False, critics=critics, quantiles=quantiles)
+
+    def draw(self, dist: Any, noise: Tensor) -> Draw:
+        """`noise` is Gumbel's."""
+        (log_probs,) = dist.log_probs
+        action = F.one_hot((log_probs + noise).argmax(-1), log_probs.shape[-1]).float()
+        probs = log_probs.exp()
+        return Draw(action, probs, (probs * log_probs).sum(-1))
+
+    def q(
+        self, features: Tensor, own: Tensor, others: Tensor, alive: Tensor, *, frozen: bool = False
+    ) -> Tensor:
+        return (self._every_q(features, others, alive, frozen) * own.unsqueeze(-1)).sum(-2)
+
+    def reduced_q(
+        self,
+        reduce: Callable[[Tensor], Tensor],
+        features: Tensor,
+        own: Tensor,
+        others: Tensor,
+        alive: Tensor,
+        *,
+        frozen: bool = False,
+    ) -> Tensor:
+        return (reduce(self._every_q(features, others, alive, frozen)) * own).sum(-1)
+
+    def _every_q(self, features: Tensor, others: Tensor, alive: Tensor, frozen: bool) -> Tensor:
+        """`[T, B, N, actions, critics]`"""
+        outputs = self._critics(features, [], others, alive, frozen)
+        return outputs.unflatten(-1, (self.critics, -1)).mT
+
+
+def largest_entropy(actions: ActionSpec, batch: Batch) -> Tensor:
+    """That of a uniform choice among each row's legal actions."""
+    if batch.obs.mask is None:
+        return torch.full_like(batch.reward, actions.choices[0]).log()
+    legal: Tensor = batch.obs.mask.sum(-1)
+    return legal.clamp(min=1).log()
