@@ -1,5 +1,6 @@
 # @package _global_
-# For a short run: small batches, quick targets and a falling rate.
+# For a short run: small batches, quick targets and a falling rate. tuned=sac/mujoco is the
+# published setting, for 1M steps.
 total_steps: 100_000
 algo:
   gamma: 0.98
@@ -12,8 +13,5 @@ algo:
   warmup_steps: 5000
   tau: 0.01
   alpha: 0.2
-replay:
-  capacity: 100_000
 model:
-  hidden: [256, 256]
   normalize: true
