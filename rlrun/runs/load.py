@@ -14,6 +14,7 @@ from rlrun.envs.codec import Codec
 from rlrun.policies.agent import Agent
 from rlrun.policies.policy import Policy
 from rlrun.runs import run_folder
+from rlrun.runs.provenance import warn_of_changed_code
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoints
 from rlrun.wiring.algorithm import build_algorithm
@@ -54,6 +55,7 @@ def load_saved(run: str | os.PathLike[str], checkpoint: str) -> Saved:
     codec = Codec.from_json(state["codec"])
     with global_rng.restored():  # building draws initial weights
         policy = build_algorithm(config, codec.spec, torch.device("cpu")).policy
+    warn_of_changed_code(folder)
     policy.load_weights(state["weights"])
     policy.steps = found.manifest["steps"]
     return Saved(folder, config, policy, codec)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +13,16 @@ from filelock import FileLock, Timeout
 
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
+from rlrun.core.files import write_whole
 from rlrun.training.checkpoints import FORMAT, require_known_format
 
 CONFIG, RECIPE, RESULT, LOG = "config.json", "recipe.yaml", "result.json", "rlrun.log"
+LOCK = ".lock"
+# What rlrun reads or writes in a run folder, where the user may keep other things too.
+_OWN = (
+    *(CONFIG, RECIPE, RESULT, LOG, LOCK, "metrics.jsonl", "mlflow.json", ".mlflow.lock", ".outbox"),
+    *("checkpoints", "code", "logged", "videos", "model", "policy.onnx", ".*.draft"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,31 @@ def find(run: str | os.PathLike[str]) -> Path:
         from rlrun.tracking.lookup import find_run_folder  # a folder needs no MLflow
 
         folder = find_run_folder(os.fspath(run))
+    _require_self_contained(folder)
     return folder.resolve()
+
+
+def _require_self_contained(folder: Path) -> None:
+    for top in (path for pattern in _OWN for path in folder.iterdir() if path.match(pattern)):
+        for path in (top, *([] if top.is_symlink() else _entries(top))):
+            try:
+                mode = path.lstat().st_mode
+            except FileNotFoundError:  # the run is training, and has just replaced it
+                continue
+            if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                raise Refusal(
+                    f"{path} is a link or a special file, and rlrun keeps to a run's own folder. "
+                    "If you made it, put what it points to in its place: `cp -rL` copies so."
+                )
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [Path(at, name) for at, folders, files in os.walk(folder) for name in folders + files]
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
     _write_json(folder / CONFIG, json.loads(config.to_json()))
-    _write(folder / RECIPE, config.recipe_yaml())
+    write_whole(folder / RECIPE, config.recipe_yaml())
 
 
 def read_config(folder: Path) -> RunConfig:
@@ -80,7 +107,7 @@ def read_result(folder: Path) -> Result | None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system drops the lock with its process, so a killed run leaves none behind."""
-    lock = FileLock(folder / ".lock", blocking=False)
+    lock = FileLock(folder / LOCK, blocking=False)
     try:
         lock.acquire()
     except Timeout:
@@ -94,10 +121,4 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _write_json(path: Path, facts: dict[str, Any]) -> None:
-    _write(path, json.dumps({"format": FORMAT, **facts}, indent=1) + "\n")
-
-
-def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    write_whole(path, json.dumps({"format": FORMAT, **facts}, indent=1) + "\n")

@@ -1,25 +1,27 @@
 """Training a new run."""
 
-import platform
-import signal
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from importlib.metadata import version
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, chdir, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rlrun.config.compose import compose
+from rlrun.config.hydra_job import HydraCallbacks
 from rlrun.config.run_config import RunConfig
 from rlrun.config.run_folder import claim_run_folder
+from rlrun.core.errors import Refusal
 from rlrun.runs import run_folder
+from rlrun.runs.origin import read_origin
+from rlrun.runs.resume import go_on
 from rlrun.runs.run_folder import Result
-from rlrun.runs.session import train_to_the_end
+from rlrun.runs.session import Job, prepared, train_to_the_end, unless_interrupted
+from rlrun.tracking.link import LINK_FILE
 from rlrun.tracking.tracker import Tracker
-from rlrun.training import global_rng
+from rlrun.training.checkpoints import Checkpoints
 from rlrun.training.interrupts import Interrupts
-from rlrun.wiring.build import build
-from rlrun.wiring.machine import torch_settings
 
-_PACKAGES = ("rlrun", "torch", "numpy", "gymnasium", "pettingzoo", "mlflow", "hydra-core")
+_FIRST_FILES = (run_folder.CONFIG, run_folder.RECIPE, LINK_FILE, run_folder.LOCK, ".run")
 
 
 def train(overrides: Sequence[str] = ()) -> Result:
@@ -29,15 +31,6 @@ def train(overrides: Sequence[str] = ()) -> Result:
     return unless_interrupted(run(compose(overrides)))
 
 
-def unless_interrupted(result: Result) -> Result:
-    """The run has been saved; the signal still has to stop the program that called it."""
-    if result.signal == signal.SIGINT:
-        raise KeyboardInterrupt
-    if result.signal is not None:
-        raise SystemExit(128 + result.signal)
-    return result
-
-
 def run(
     config: RunConfig,
     *,
@@ -45,36 +38,58 @@ def run(
     parent_id: str | None = None,
     parallel_jobs: int = 1,
 ) -> Result:
-    """`parallel_jobs` is how many runs share this machine's cores."""
-    values, choices = config.values, config.choices
-    with ExitStack() as cleanup:
-        cleanup.enter_context(torch_settings())
-        cleanup.enter_context(global_rng.restored())  # the caller may draw its next config from it
-        built = build(config, cleanup, parallel_jobs)
-        tags = {**choices, "version.python": platform.python_version()}
-        tags |= {f"version.{package}": version(package) for package in _PACKAGES}
+    return _start(config, Job(name, parent_id, parallel_jobs))
 
-        interrupts = cleanup.enter_context(Interrupts())
-        folder = claim_run_folder(config)
-        try:
-            tracker = Tracker.start(
-                folder,
-                experiment=values["experiment"],
-                name=name or f"{choices['algo']} {choices['env']} seed={values['seed']}",
-                params=values,
-                tags=tags,
-                parent_id=parent_id,
-            )
-        except BaseException:
-            _give_back(folder)
-            raise
-        cleanup.enter_context(run_folder.locked(folder))
-        return train_to_the_end(
-            config, built, folder, tracker, interrupts, parallel_jobs=parallel_jobs
+
+def run_in(
+    folder: Path,
+    config: RunConfig,
+    *,
+    name: str | None = None,
+    parent_id: str | None = None,
+    parallel_jobs: int = 1,
+    tags: Mapping[str, str] | None = None,
+    pause_at: int | None = None,
+) -> Result:
+    """Starts a run in this folder, or goes on with the one that is there, under its own config."""
+    folder, job = folder.resolve(), Job(name, parent_id, parallel_jobs, tags or {}, pause_at)
+    if (folder / run_folder.CONFIG).exists():
+        return go_on(run_folder.find(folder), [], job)
+    _give_back(folder)  # a start that was killed may have left its claim
+    return _start(replace(config, run_dir=folder), job)
+
+
+def _start(config: RunConfig, job: Job) -> Result:
+    with ExitStack() as cleanup:
+        built = prepared(config, cleanup, job)
+        hydra_callbacks = HydraCallbacks(config)
+        with chdir(job.home):
+            origin = None
+            if (source := config.values["init_from"]) is not None:
+                origin, tags = read_origin(source, built.loop.learner.algorithm)
+                job = replace(job, tags={**job.tags, **tags})
+            interrupts = cleanup.enter_context(Interrupts())
+            folder = claim_run_folder(config)
+            try:
+                cleanup.enter_context(run_folder.locked(folder))
+                if origin is not None:
+                    Checkpoints(folder).save("init", 0, {"policy": origin}, keep=1, tags=tags)
+                run_folder.write_config(folder, config)  # from here on it can be resumed
+                tracker = Tracker.start(folder, **job.description(config))
+            except BaseException as error:
+                _give_back(folder)
+                if isinstance(error, OSError):
+                    raise Refusal(f"Cannot write in {folder}: {error.strerror or error}.") from None
+                raise
+        return hydra_callbacks.around(
+            folder, lambda: train_to_the_end(config, built, folder, tracker, interrupts, job)
         )
 
 
 def _give_back(folder: Path) -> None:
-    with suppress(OSError):  # the user's own folder may hold other files
-        (folder / ".run").unlink(missing_ok=True)
-        folder.rmdir()
+    """The user's own folder may hold other files."""
+    for origin in Checkpoints(folder).listed("init"):
+        shutil.rmtree(origin)
+    for leftover in (*(folder / name for name in _FIRST_FILES), folder / "checkpoints", folder):
+        with suppress(OSError):
+            leftover.rmdir() if leftover.is_dir() else leftover.unlink()

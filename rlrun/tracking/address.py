@@ -1,7 +1,7 @@
 """Where a store is. Importing this does not import MLflow."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -9,17 +9,21 @@ from sqlalchemy.exc import ArgumentError
 
 from rlrun.core.errors import Refusal
 
+DEFAULT_STORE = Path("outputs/mlflow.db")
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+
 
 @dataclass(frozen=True)
 class Address:
     uri: str = field(repr=False)  # may hold a password
     database: Path | None = None  # absolute, for SQLite
+    is_named: bool = field(default=False, compare=False)  # by MLFLOW_TRACKING_URI
 
     @classmethod
     def current(cls) -> "Address":
         """MLFLOW_TRACKING_URI, else the embedded store under the working directory."""
         uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip()
-        return cls.parse(uri) if uri else cls.of_file(Path("outputs/mlflow.db"))
+        return replace(cls.parse(uri), is_named=True) if uri else cls.of_file(DEFAULT_STORE)
 
     @classmethod
     def of_file(cls, database: Path) -> "Address":
@@ -46,6 +50,11 @@ class Address:
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_remote_service(self) -> bool:
+        """Reached through MLflow's own API, and not as a database."""
+        return self.uri.partition(":")[0].partition("+")[0] not in _DATABASES
 
     @property
     def public(self) -> str:

@@ -29,6 +29,7 @@ def build(database: Path) -> None:
     if exists(database):
         return
     # Not at the top, so that `rlrun ui` can start its server before it imports MLflow.
+    from mlflow.entities import ExperimentTag
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     database.parent.mkdir(parents=True, exist_ok=True)
@@ -38,12 +39,9 @@ def build(database: Path) -> None:
         with tempfile.TemporaryDirectory(dir=database.parent, prefix=".new-store-") as scratch:
             draft = Path(scratch, "draft.db")
             store = SqlAlchemyStore(Address.of_file(draft).uri, artifact_root(database).as_uri())
+            store.set_experiment_tag("0", ExperimentTag(_HOME_TAG, database.as_uri()))
             store.engine.dispose()
             with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-                connection.execute(
-                    "INSERT INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, 0)",
-                    (_HOME_TAG, database.as_uri()),
-                )
                 connection.execute("PRAGMA journal_mode=WAL")  # or an open UI fails the writers
             for suffix in ("-wal", "-shm"):  # a deleted store's journal would corrupt this one
                 Path(f"{database}{suffix}").unlink(missing_ok=True)

@@ -4,10 +4,12 @@ import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from rlrun.core.files import write_whole
 
 log = logging.getLogger("rlrun")
 
@@ -16,9 +18,16 @@ METRICS_FILE = "metrics.jsonl"
 Point = tuple[str, int, float]  # name, step, value
 
 
+def is_evaluation(name: str) -> bool:
+    return name.startswith("eval/")
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / METRICS_FILE
+        self.names: set[str] = set()  # these two are as `recover` found them
+        self.furthest = 0
+        self._old_evaluations: set[tuple[str, int]] = set()  # a repeated one replaces them
         self._steps: defaultdict[str, set[int]] = defaultdict(set)
         self._warned: set[str] = set()
         self._torn = False
@@ -32,7 +41,24 @@ class Journal:
         points = list(self.read())
         for name, step, _ in points:
             self._steps[name].add(step)
+        self.names = set(self._steps)
+        self.furthest = max((step for _, step, _ in points), default=0)
+        self._old_evaluations = {(name, step) for name, step, _ in points if is_evaluation(name)}
         return points
+
+    def withdraw(self, is_void: Callable[[str, int], bool]) -> None:
+        rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
+        for name, step, value in self.read():
+            if is_void(name, step):
+                self._steps[name].discard(step)
+                self._old_evaluations.discard((name, step))
+            else:
+                rows[step][name] = value
+        lines = [json.dumps({"step": step, **row}) + "\n" for step, row in rows.items()]
+        try:
+            write_whole(self.path, "".join(lines))
+        except OSError as error:
+            self._warn_of(error)
 
     def read(self) -> Iterator[Point]:
         with suppress(FileNotFoundError), self.path.open("rb") as file:
@@ -40,7 +66,7 @@ class Journal:
                 try:
                     row = json.loads(line)
                     step = int(row["step"])
-                except (ValueError, TypeError, KeyError):
+                except (ValueError, TypeError, KeyError, OverflowError):
                     continue  # torn
                 for name, value in row.items():
                     if name != "step" and (number := _finite(value)) is not None:
@@ -53,6 +79,8 @@ class Journal:
             self._warn_once("step", f"Metrics at step {step!r} were skipped: that is no step.")
             return []
         at = int(number)
+        if repeated := self._old_evaluations & {(name, at) for name in metrics}:
+            self.withdraw(lambda name, step: (name, step) in repeated)
         row = {}
         for key, value in metrics.items():
             name = "step_" if key == "step" else str(key)
@@ -76,7 +104,10 @@ class Journal:
             self._torn = False
         except OSError as error:
             self._torn = True
-            self._warn_once("file", f"Metrics cannot be written to {self.path}: {error.strerror}.")
+            self._warn_of(error)
+
+    def _warn_of(self, error: OSError) -> None:
+        self._warn_once("file", f"Metrics cannot be written to {self.path}: {error.strerror}.")
 
     def _warn_once(self, subject: str, message: str) -> None:
         if subject not in self._warned:

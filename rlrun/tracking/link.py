@@ -1,50 +1,62 @@
-"""`mlflow.json` in a run folder: which MLflow run this is, and in which store."""
+"""`mlflow.json` in a run folder: which MLflow run this is, and where it was last seen."""
 
 import json
 import os
+import re
+import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from rlrun.core.errors import Refusal
-from rlrun.tracking.address import Address
+from pydantic import TypeAdapter
+
+from rlrun.core.files import write_whole
+from rlrun.tracking.address import DEFAULT_STORE, Address
 
 LINK_FILE = "mlflow.json"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Link:
-    run_id: str
-    addresses: tuple[Address, ...]  # where the run may be, likeliest first
+    run_id: str = ""  # empty until the store has made the run
+    store: str = ""
+    relative_store: str = ""  # still right after the folder and the store are moved together
+    # Each stretch of training that this folder has had: its id, and the step that it began at.
+    stretches: dict[str, int] = field(default_factory=dict)
+    first_tags: dict[str, str] = field(default_factory=dict)  # until the store has them
 
+    @property
+    def stretch(self) -> str:
+        return next(reversed(self.stretches), "")
 
-def write_link(folder: Path, run_id: str, address: Address) -> None:
-    link = {"format": 1, "run_id": run_id, "store": address.public}
-    if address.database:  # still right after the folder and the store are moved together
-        link["relative_store"] = os.path.relpath(address.database, folder)
-    draft = folder / f".{LINK_FILE}.{os.getpid()}"
-    draft.write_text(json.dumps(link, indent=2) + "\n", encoding="utf-8")
-    draft.replace(folder / LINK_FILE)
+    def begin_stretch(self, steps: int) -> None:
+        self.stretches[uuid.uuid4().hex] = steps
+
+    def save(self, folder: Path, address: Address | None = None) -> None:
+        if address:
+            self.store, database = address.public, address.database
+            self.relative_store = os.path.relpath(database, folder) if database else ""
+        facts = {name: value for name, value in asdict(self).items() if value}
+        write_whole(folder / LINK_FILE, json.dumps({"format": 1, **facts}, indent=2) + "\n")
+
+    def addresses(self, folder: Path) -> list[Address]:
+        """Where to look for the run: the store in use, and the default one of the folder's project.
+
+        The user chose both, by a variable or by where the folder lies. What it names is no choice.
+        """
+        if os.environ.get("MLFLOW_TRACKING_URI", "").strip():
+            return [Address.current()]
+        named = (self.store, Address.of_file(folder / self.relative_store).uri)
+        above = [Address.of_file(parent / DEFAULT_STORE) for parent in folder.parents]
+        return list(dict.fromkeys([*(x for x in above if x.uri in named), Address.current()]))
 
 
 def read_link(folder: Path) -> Link | None:
     """The folder's run. Without `mlflow.json`, it is the one that `result.json` names."""
     for name in (LINK_FILE, "result.json"):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            saved = json.loads((folder / name).read_bytes())
-            if saved["run_id"]:
-                return Link(str(saved["run_id"]), _addresses(folder, saved))
+        with suppress(OSError, ValueError):
+            link = TypeAdapter(Link).validate_json((folder / name).read_bytes())
+            ids = "".join([link.run_id, *link.stretches])  # these go into requests
+            if re.fullmatch("[0-9a-f]+", ids) and "\0" not in link.relative_store:
+                return link
     return None
-
-
-def _addresses(folder: Path, saved: dict[str, str]) -> tuple[Address, ...]:
-    found = []
-    if "relative_store" in saved:
-        found.append(Address.of_file(folder / saved["relative_store"]))
-    if "store" in saved:
-        found.append(Address.parse(saved["store"]))
-    with suppress(Refusal):
-        current = Address.current()  # the only one with credentials, so it replaces its likeness
-        found = [current if other.public == current.public else other for other in found]
-        found.append(current)
-    return tuple(dict.fromkeys(found))

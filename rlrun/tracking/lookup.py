@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from rlrun.core.errors import Refusal
 from rlrun.tracking.journal import METRICS_FILE, Journal
-from rlrun.tracking.link import LINK_FILE, read_link, write_link
-from rlrun.tracking.names import FOLDER_TAG, SWEEP_TAG
+from rlrun.tracking.link import LINK_FILE, Link, read_link
+from rlrun.tracking.names import FOLDER_TAG, STRETCH_TAG, SWEEP_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -83,14 +83,16 @@ def _download(store: "Store", run: "Run") -> Path:
             shutil.copytree(draft, folder, dirs_exist_ok=True)
         else:
             draft.rename(folder)
-    write_link(folder, run_id, store.address)
+    stretch = run.data.tags.get(STRETCH_TAG)
+    Link(run_id, stretches={stretch: 0} if stretch else {}).save(folder, store.address)
     return folder
 
 
 def _restore_journal(store: "Store", run: "Run", folder: Path) -> None:
     rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
     for key in run.data.metrics:
-        for point in store.client.get_metric_history(run.info.run_id, key):
+        history = store.client.get_metric_history(run.info.run_id, key)
+        for point in sorted(history, key=lambda point: point.timestamp):
             rows[point.step][key] = point.value
     journal = Journal(folder)
     for step in sorted(rows):

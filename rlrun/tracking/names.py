@@ -5,12 +5,16 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+from rlrun.core.controls import AS_TEXT
+
 FOLDER_TAG = "run_folder"
 SWEEP_TAG = "sweep"  # marks a sweep's parent, which is no training run
+ORIGIN_TAG = "copied_from"
+STRETCH_TAG = "rlrun.stretch"  # the latest stretch of training that the store has heard of
 RESUMED_PREFIX = "resumed."  # params cannot be rewritten, so a changed one becomes this tag
 
 _MAX_KEY = 250 - len(RESUMED_PREFIX)
-_MAX_VALUE = 6000
+MAX_VALUE = 6000
 
 
 def mlflow_key(name: str) -> str:
@@ -24,8 +28,12 @@ def mlflow_key(name: str) -> str:
 
 def mlflow_value(value: object) -> str:
     """Text that MLflow stores whole. Long values that differ still differ when cut."""
-    text = str(value).encode(errors="backslashreplace").decode()
-    return text if len(text) <= _MAX_VALUE else f"{text[: _MAX_VALUE - 12]}... {_checksum(text)}"
+    text = str(value).encode(errors="backslashreplace").decode().translate(AS_TEXT)
+    return text if len(text) <= MAX_VALUE else f"{text[: MAX_VALUE - 12]}... {_checksum(text)}"
+
+
+def mlflow_tags(tags: Mapping[str, object]) -> dict[str, str]:
+    return {mlflow_key(key): mlflow_value(value) for key, value in tags.items()}
 
 
 def flatten(config: Mapping[str, Any]) -> dict[str, str]:

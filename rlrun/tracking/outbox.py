@@ -1,52 +1,53 @@
-"""What a run still owes the store besides points, kept on disk so that it outlives the process."""
+"""The files that a run still owes the store, listed on disk so that the list outlives a kill."""
 
 import json
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
 
-# One of {"artifact", "folder", "table"}, {"params"}, {"tags"} and {"status", "end_time"}.
-Parcel: TypeAlias = dict[str, Any]
+from pydantic import TypeAdapter
+
+
+@dataclass(frozen=True)
+class Upload:
+    artifact: str  # a file or directory, relative to the run folder
+    folder: str | None  # among the run's artifacts
+    table: bool = False
+    model: bool = False
 
 
 class Outbox:
-    """A file per parcel, so that `rlrun eval` can add to a run that is still training."""
+    """A file per upload, so that `rlrun eval` can add to a run that is still training."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / ".outbox"
-        self._parcels: dict[str, Parcel] = {}
+        self._uploads: dict[str, Upload] = {}
 
-    def recover(self, *, keep_status: bool) -> None:
-        """Take over what earlier processes left, but for a status: it is no longer ours to set."""
+    def recover(self) -> None:
+        """Takes over what earlier processes left."""
         for path in sorted(self._folder.glob("*.json")):
-            with suppress(OSError, ValueError):
-                parcel = json.loads(path.read_bytes())
-                if "status" not in parcel:
-                    self._parcels[path.name] = parcel
-                elif not keep_status:
-                    path.unlink()
+            try:
+                self._uploads[path.name] = TypeAdapter(Upload).validate_json(path.read_bytes())
+            except (OSError, ValueError):
+                self.remove(path.name)
 
-    def add(self, parcel: Parcel) -> None:
-        outdated = [
-            name
-            for name, other in self.items()
-            if other == parcel or ("status" in other and "status" in parcel)
-        ]
+    def add(self, upload: Upload) -> None:
+        outdated = [name for name, other in self.items() if other == upload]
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         with suppress(OSError):  # on a full disk it is still sent from memory
             self._folder.mkdir(exist_ok=True)
-            (self._folder / name).write_text(json.dumps(parcel), encoding="utf-8")
-        self._parcels[name] = parcel
+            (self._folder / name).write_text(json.dumps(asdict(upload)), encoding="utf-8")
+        self._uploads[name] = upload
         for name in outdated:
             self.remove(name)
 
-    def items(self) -> list[tuple[str, Parcel]]:
-        return list(self._parcels.copy().items())
+    def items(self) -> list[tuple[str, Upload]]:
+        return list(self._uploads.copy().items())
 
     def remove(self, name: str) -> None:
-        self._parcels.pop(name, None)
+        self._uploads.pop(name, None)
         with suppress(OSError):
             (self._folder / name).unlink()
 

@@ -1,31 +1,43 @@
 """A connection to one store. MLflow's active run and global tracking URI are never used."""
 
+import getpass
 import hashlib
 import logging
 import re
+import shlex
+import sys
 import textwrap
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from pathlib import Path
+from contextlib import nullcontext
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Param, Run, RunStatus
+from mlflow.entities import Experiment, Param, Run
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME, MLFLOW_USER
 
 from rlrun.core.errors import Refusal
-from rlrun.tracking import embedded
-from rlrun.tracking.address import Address
-from rlrun.tracking.names import flatten, mlflow_key, mlflow_value
+from rlrun.tracking import database, embedded
+from rlrun.tracking.address import DEFAULT_STORE, Address
+from rlrun.tracking.names import STRETCH_TAG, flatten, mlflow_tags, mlflow_value
 
 T = TypeVar("T")
 
 PATIENCE = 20.0  # seconds that a silent store may keep the user waiting
 THREAD_NAME = "rlrun-mlflow"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # to the UI: runs, not GenAI traces
+_REMEDIES = {  # by what the cause says
+    "is locked": "Another program is writing to it. Close that, and try again.",
+    "is full|No space|quota|too large|disk I/O": "The disk is full or failing. Free some space.",
+    "not a database|not an MLflow|malformed": "Repair that file, or move it away.",
+    "No module named .psycopg": """Run `pip install ".[postgres]"` in rlrun's clone.""",
+    "": "Check that you can reach and write to it, or set MLFLOW_TRACKING_URI to another store.",
+}
 
 # Migrations and retries are logged line by line. rlrun reports their outcome once, so they are
 # dropped, but only for its own threads.
@@ -45,26 +57,44 @@ class Store:
                 )
             embedded.follow_move(address.database)
         self.address = address
-        self.client = MlflowClient(tracking_uri=address.uri)
-        self._backend = self.client._tracking_client.store
-        self.release()  # MLflow caches connections by URI, even to a file since replaced
+        is_direct = not (address.database or address.is_remote_service)
+        try:
+            with database.one_at_a_time(address) if is_direct else nullcontext():
+                self.client = MlflowClient(tracking_uri=address.uri)
+        except MlflowException as error:
+            if "out-of-date database schema" not in str(error):
+                raise
+            raise Refusal(
+                f"The MLflow store at {address} has the tables of another MLflow than "
+                f"{version('mlflow')}. If that was a newer one, upgrade MLflow here. If an older, "
+                "back the store up and run: "
+                + shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", address.public])
+            ) from None
 
     def release(self) -> None:
-        """Close idle SQLite connections, which folds the journal into the database file."""
-        if self.address.database:
-            self._backend.engine.dispose()
+        """No connection is kept, so there is nothing to do."""
 
     def create_run(
         self, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> str:
+        name = mlflow_value(name)[:250]
         run = self.client.create_run(
             self._experiment(experiment).experiment_id,
-            tags={mlflow_key(key): mlflow_value(value) for key, value in tags.items()},
-            run_name=mlflow_value(name)[:250],
+            tags=mlflow_tags({MLFLOW_USER: _user(), **tags, MLFLOW_RUN_NAME: name}),
+            run_name=name,
         )
-        flat = [Param(key, value) for key, value in flatten(params).items()]
-        self.client.log_batch(run.info.run_id, params=flat, synchronous=True)
+        if flat := [Param(key, value) for key, value in flatten(params).items()]:
+            self.client.log_batch(run.info.run_id, params=flat, synchronous=True)
         return str(run.info.run_id)
+
+    def find_tagged(self, experiment: str, tags: Mapping[str, str]) -> str | None:
+        """The id of the run with these tags, of which the stretch's is one."""
+        runs = self.client.search_runs(
+            [self._experiment(experiment).experiment_id],
+            f"tags.`{STRETCH_TAG}` = '{tags[STRETCH_TAG]}'",
+        )
+        fitting = [run for run in runs if mlflow_tags(tags).items() <= run.data.tags.items()]
+        return str(fitting[0].info.run_id) if fitting else None
 
     def find_run(self, run_id: str) -> Run | None:
         try:
@@ -75,8 +105,10 @@ class Store:
             raise
 
     def set_status(self, run_id: str, status: str, end_time: int | None) -> None:
-        # The client's `set_terminated` also prints links and stops the user's async logging.
-        self._backend.update_run_info(run_id, RunStatus.from_string(status), end_time, None)
+        if status == "RUNNING":
+            self.client.update_run(run_id, status)
+        else:
+            self.client.set_terminated(run_id, status, end_time)
 
     def artifacts(self, run: Run) -> ArtifactRepository:
         # The client caches these by run id, which goes stale when a store moves.
@@ -102,11 +134,11 @@ class Store:
 
     def _artifact_location(self, experiment: str) -> str | None:
         """A server chooses for itself; a bare database would use `mlruns` in the working folder."""
-        if self.address.is_server or self.address.uri.startswith("databricks"):
+        if self.address.is_remote_service:
             return None
-        database = self.address.database or Path("outputs/mlflow.db").resolve()
+        root = embedded.artifact_root(self.address.database or DEFAULT_STORE.resolve())
         folder = hashlib.sha256(experiment.encode()).hexdigest()[:12]
-        return (embedded.artifact_root(database) / folder).as_uri()
+        return (root / folder).as_uri()
 
 
 def ask(work: Callable[[Store], T], *, create: bool = False, slow: bool = False) -> T:
@@ -120,6 +152,10 @@ def ask(work: Callable[[Store], T], *, create: bool = False, slow: bool = False)
 
     def attempt() -> None:
         try:
+            if not address.is_remote_service:
+                if not address.database:
+                    database.connect(address).close()
+                answered.set()  # making its tables takes a while
             store = Store(address, create=create)
             if slow:
                 store.client.search_experiments(max_results=1)
@@ -133,20 +169,24 @@ def ask(work: Callable[[Store], T], *, create: bool = False, slow: bool = False)
     # A daemon thread, since a request to a server that hangs cannot be cancelled.
     threading.Thread(target=attempt, name=THREAD_NAME, daemon=True).start()
     try:
-        if not answered.wait(None if address.database else PATIENCE):
+        if not answered.wait(PATIENCE):
             raise TimeoutError(f"no answer in {PATIENCE:g} s")
         return outcome.result()
     except Refusal:
         raise
     except Exception as error:
-        remedy = (
-            "Repair that file or move it away, or set MLFLOW_TRACKING_URI to another store."
-            if address.database
-            else "Check the server and MLFLOW_TRACKING_URI, or unset that to use outputs/mlflow.db."
-        )
+        reason = cause(error)
+        remedy = next(advice for sign, advice in _REMEDIES.items() if re.search(sign, reason))
         raise Refusal(
-            f"The MLflow store at {address} cannot be used: {cause(error)}.\n{remedy}"
+            f"The MLflow store at {address} cannot be used: {reason}. {remedy}"
         ) from error
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
 
 
 def cause(error: BaseException) -> str:
@@ -154,4 +194,4 @@ def cause(error: BaseException) -> str:
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     text = re.sub(r"://\S*@", "://", str(error) or type(error).__name__)
-    return textwrap.shorten(text, 240, placeholder="...").rstrip(".")
+    return textwrap.shorten(text, 400, placeholder="...").rstrip(".")

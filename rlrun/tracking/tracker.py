@@ -3,6 +3,7 @@
 import json
 import logging
 import shlex
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,13 +11,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME
 
-from rlrun.tracking.courier import Courier
-from rlrun.tracking.journal import Journal
-from rlrun.tracking.link import Link, read_link, write_link
-from rlrun.tracking.names import FOLDER_TAG, flatten, mlflow_value
+from rlrun.core.files import lies_in, write_whole
+from rlrun.tracking.journal import Journal, is_evaluation
+from rlrun.tracking.link import Link, read_link
+from rlrun.tracking.names import FOLDER_TAG, STRETCH_TAG, flatten, mlflow_tags
+from rlrun.tracking.outbox import Upload
+from rlrun.tracking.ownership import find_run, take_over
+from rlrun.tracking.sender import Sender
 from rlrun.tracking.store import Store, ask
+from rlrun.tracking.stored_run import StoredRun
 
 log = logging.getLogger("rlrun")
 
@@ -24,14 +29,20 @@ log = logging.getLogger("rlrun")
 class Tracker:
     """Made by `start`, `reopen` or `attach`. Once made, no fault of the store reaches its user."""
 
-    def __init__(self, folder: Path, link: Link, store: Store | None = None) -> None:
-        self.run_id = link.run_id
-        self._folder = folder
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder = folder.resolve()
+        self._link = read_link(folder) or Link()
+        self._addresses = self._link.addresses(folder)
         self._journal = Journal(folder)
-        self._courier = Courier(folder, link, store)
-        self._closed = False
+        self._sender = Sender(folder, self._find_run)
+        self._created: StoredRun | None = None
+        self._is_guest = self._closed = False
         # Held while training, to tell `attach` that someone is already sending the points.
         self._training = FileLock(folder / ".mlflow.lock", blocking=False, thread_local=False)
+
+    @property
+    def run_id(self) -> str:
+        return self._link.run_id
 
     @classmethod
     def start(
@@ -43,50 +54,71 @@ class Tracker:
         params: Mapping[str, Any],
         tags: Mapping[str, str],
         parent_id: str | None = None,
+        steps: int = 0,
     ) -> Self:
-        """Create an MLflow run for `folder`. `params` is the nested config."""
-        folder = folder.resolve()
-        tags = {**tags, FOLDER_TAG: str(folder)}
-        if parent_id:
-            tags[MLFLOW_PARENT_RUN_ID] = parent_id
-        store, run_id = ask(
-            lambda store: (store, store.create_run(experiment, name, params, tags)), create=True
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        write_link(folder, run_id, store.address)
-        tracker = cls(folder, Link(run_id, (store.address,)), store)
+        """Creates an MLflow run for `folder`, or finds the one that a killed start had created."""
+        tracker = cls(folder)
+        folder, link = tracker._folder, tracker._link
+        if not (is_again := bool(link.first_tags)):
+            tags = {**tags, MLFLOW_RUN_NAME: name[:250]}
+            tags |= {MLFLOW_PARENT_RUN_ID: parent_id} if parent_id else {}
+            link = tracker._link = Link(first_tags=mlflow_tags(tags))
+            link.begin_stretch(steps)
+            link.save(folder)
+        own = {STRETCH_TAG: link.stretch, FOLDER_TAG: str(folder)}
+
+        def create(store: Store) -> StoredRun:
+            link.run_id = (is_again and store.find_tagged(experiment, own)) or store.create_run(
+                experiment, link.first_tags.get(MLFLOW_RUN_NAME, name), {}, link.first_tags | own
+            )
+            run = StoredRun(store, store.client.get_run(link.run_id), folder)
+            run.put_params(flatten(params))
+            link.first_tags = {}
+            link.save(folder, store.address)
+            return run
+
+        tracker._created = ask(create, create=True)
         tracker._journal.path.touch()
         tracker._claim()
-        tracker._courier.start(wait=False)
+        tracker._recover(steps)
+        tracker._sender.start(wait=False)
         return tracker
 
     @classmethod
-    def reopen(cls, folder: Path, *, params: Mapping[str, Any] | None = None) -> Self:
-        """Set the folder's run RUNNING again and send what the store lacks."""
-        tracker = cls._existing(folder)
+    def reopen(
+        cls, folder: Path, *, params: Mapping[str, Any] | None = None, steps: int | None = None
+    ) -> Self:
+        """Sends what the store lacks. With `steps`, training goes on from that checkpoint."""
+        tracker = cls(folder)
         tracker._claim()
-        tracker._recover(keep_status=False)
-        outbox = tracker._courier.outbox
-        outbox.add({"tags": {FOLDER_TAG: mlflow_value(tracker._folder)}})
-        if params:
-            outbox.add({"params": flatten(params)})
-        outbox.add({"status": "RUNNING", "end_time": None})
-        tracker._courier.start(wait=True)
+        if steps is not None:
+            tracker._link.begin_stretch(steps)
+            tracker._link.save(tracker._folder)
+            tracker._sender.changes.append(lambda run: run.put_status("RUNNING", None))
+        if flat := flatten(params or {}):
+            tracker._sender.changes.appendleft(lambda run: run.put_params(flat))
+        tracker._recover(steps)
+        tracker._sender.start(wait=True)
         return tracker
 
     @classmethod
     def attach(cls, folder: Path) -> Self:
-        """Add to the folder's run, whatever its status, until `close`."""
-        tracker = cls._existing(folder)
-        if tracker._claim():
-            tracker._recover(keep_status=True)
+        """Adds to the folder's run until `close`."""
+        tracker = cls(folder)
+        tracker._is_guest = not tracker._claim()
+        if not tracker._is_guest:
+            tracker._recover(None)
             tracker._training.release()
-        tracker._courier.start(wait=True)
+            tracker._send_result()
+        tracker._sender.start(wait=True)
         return tracker
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Record `metrics`. A name keeps the first value that it was given at a step."""
-        self._courier.send(self._journal.append(step, metrics), time.time())
+        """A name keeps the first value that it was given at a step."""
+        self._sender.send(self._journal.append(step, metrics), time.time())
+
+    def log_tags(self, tags: Mapping[str, str]) -> None:
+        self._sender.changes.append(lambda run: run.put_tags(tags))
 
     def history(self) -> dict[str, list[tuple[int, float]]]:
         """Each metric's (step, value) points, in order of step."""
@@ -96,39 +128,54 @@ class Tracker:
         return {name: sorted(points) for name, points in curves.items()}
 
     def log_artifact(self, path: Path, folder: str | None = None) -> None:
-        """Queue a file or directory, to appear as `folder/<its name>`. It is read when sent."""
-        if path.exists():
-            self._queue(path, folder, table=False)
+        """Queues a file or directory, to appear as `folder/<its name>`.
+
+        One from outside the run folder is copied into it, since nothing else is ever uploaded.
+        """
+        try:
+            inside = path.resolve(strict=True)
+            if not lies_in(self._folder, inside) or inside.name != path.name:
+                inside = self._copy_in(
+                    inside, Path("logged", folder or "", path.name or inside.name)
+                )
+        except OSError as error:
+            log.warning(f"{path} was not logged to MLflow: {error.strerror or error}.")
         else:
-            log.warning(f"{path} does not exist, so it was not logged to MLflow.")
+            self._sender.outbox.add(Upload(str(inside.relative_to(self._folder)), folder))
+
+    def log_model(self, path: Path) -> None:
+        """A saved MLflow model in the run folder becomes an artifact, and a logged model."""
+        self._sender.outbox.add(Upload(path.name, None, model=True))
 
     def log_table(self, name: str, columns: Mapping[str, Sequence[Any]]) -> None:
-        """Write `name`.json in the run folder and log it as a table, replacing an earlier one."""
-        path = self._folder / f"{name}.json"
-        text = _table_json(columns)
+        """Writes `name`.json in the run folder and logs it as a table, replacing an earlier one."""
+        path, text = self._folder / f"{name}.json", _table_json(columns)
+        is_taken = path.parent == self._folder and path.stem in ("config", "result", "mlflow")
         try:
+            if is_taken or not lies_in(self._folder, path.parent):
+                raise PermissionError(0, "choose another name")
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.draft")  # the earlier one may be on its way
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)
+            write_whole(path, text)
         except OSError as error:
             log.warning(f"The table {path} cannot be written: {error.strerror}.")
-            return
-        self._queue(path, name.rpartition("/")[0] or None, table=True)
+        else:
+            folder = name.rpartition("/")[0] or None
+            self._sender.outbox.add(Upload(f"{name}.json", folder, table=True))
 
     def finish(self, status: str) -> None:
-        """End the run as FINISHED, FAILED or KILLED."""
+        """Ends the run as FINISHED, FAILED or KILLED."""
         if not self._closed:
-            self._courier.outbox.add({"status": status, "end_time": int(time.time() * 1000)})
+            self._sender.changes.append(StoredRun.drop_replaced_checkpoints)
+            self._send_result(status)
         self.close()
 
     def close(self) -> None:
-        """Deliver what is queued, waiting a bounded time, and leave the status as it is."""
+        """Delivers what is queued, waiting a bounded time."""
         if self._closed:
             return
         self._closed = True
         try:
-            trouble = self._courier.close()
+            trouble = self._sender.close()
         finally:
             self._training.release()
         if trouble:
@@ -137,10 +184,14 @@ class Tracker:
                 f"`rlrun resume {shlex.quote(str(self._folder))}` delivers the rest."
             )
 
-    @classmethod
-    def _existing(cls, folder: Path) -> Self:
-        folder = folder.resolve()
-        return cls(folder, read_link(folder) or Link("", ()))
+    def _find_run(self) -> StoredRun:
+        if self._created:
+            return self._created
+        store, run = find_run(self._link, self._addresses)
+        if self._is_guest:
+            return StoredRun(store, run, self._folder)
+        outbox, progress = self._sender.outbox, self._sender.allow
+        return take_over(store, run, self._folder, self._link, self._journal, outbox, progress)
 
     def _claim(self) -> bool:
         """Whether no other tracker is training in this folder."""
@@ -152,16 +203,36 @@ class Tracker:
             pass
         return True
 
-    def _recover(self, *, keep_status: bool) -> None:
-        self._courier.outbox.recover(keep_status=keep_status)
+    def _recover(self, steps: int | None) -> None:
+        """Points past `steps` are of training that is lost. A server can only overlay them."""
+        self._sender.outbox.recover()
+        self._journal.recover()
+        if steps is not None and self._journal.furthest > steps:
+            stays = self._addresses[0].is_remote_service
+            self._journal.withdraw(
+                lambda name, at: at > steps and (is_evaluation(name) or not stays)
+            )
         with suppress(OSError):
-            self._courier.send(self._journal.recover(), self._journal.path.stat().st_mtime)
+            self._sender.send(self._journal.read(), self._journal.path.stat().st_mtime)
 
-    def _queue(self, path: Path, folder: str | None, *, table: bool) -> None:
-        path = path.parent.resolve() / path.name
-        if path.is_relative_to(self._folder):  # so that it is found after the folder moves
-            path = path.relative_to(self._folder)
-        self._courier.outbox.add({"artifact": str(path), "folder": folder, "table": table})
+    def _send_result(self, status: str | None = None) -> None:
+        now = int(time.time() * 1000)
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            result = json.loads((self._folder / "result.json").read_bytes())
+            tags = {f"result.{name}": result[name] for name in ("steps", "eval_return")}
+            self._sender.changes.append(lambda run: run.put_tags(tags))
+            status = status or result["status"]
+        if status in ("FINISHED", "FAILED", "KILLED"):
+            self._sender.changes.append(lambda run: run.put_status(str(status), now))
+
+    def _copy_in(self, source: Path, inside: Path) -> Path:
+        copy = self._folder / inside
+        if lies_in(source, copy) or not lies_in(self._folder, copy):
+            raise PermissionError(0, "it cannot be copied into the run's folder")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            return Path(shutil.copytree(source, copy, dirs_exist_ok=True))
+        return Path(shutil.copyfile(source, copy))
 
 
 def _table_json(columns: Mapping[str, Sequence[Any]]) -> str:

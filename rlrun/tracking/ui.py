@@ -14,8 +14,9 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from rlrun.core.errors import Refusal
+from rlrun.core.keeper import Keeper, kill_with_descendants
 from rlrun.tracking import embedded
-from rlrun.tracking.address import Address
+from rlrun.tracking.address import DEFAULT_STORE, Address
 
 HOST = "127.0.0.1"
 
@@ -79,8 +80,7 @@ def _caught_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     former = {
         number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # under nohup
+        for number in (signal.SIGINT, signal.SIGTERM)
     }
     try:
         yield caught
@@ -91,11 +91,11 @@ def _caught_signals() -> Iterator[list[int]]:
 
 @contextmanager
 def _server(address: Address, port: int, output: Path) -> Iterator[subprocess.Popen[bytes]]:
-    artifacts = embedded.artifact_root(address.database or Path("outputs/mlflow.db").resolve())
+    artifacts = embedded.artifact_root(address.database or DEFAULT_STORE.resolve())
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     command += ["--workers", "1", "--no-serve-artifacts"]
     command += ["--default-artifact-root", artifacts.as_uri()]
-    with output.open("wb") as file:
+    with closing(Keeper()) as keeper, output.open("wb") as file:
         server = subprocess.Popen(
             command,
             env=server_environment() | {"MLFLOW_BACKEND_STORE_URI": address.uri},
@@ -103,17 +103,15 @@ def _server(address: Address, port: int, output: Path) -> Iterator[subprocess.Po
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,
-            start_new_session=True,  # a process group, so that its worker can be stopped with it
+            start_new_session=True,  # Ctrl-C would end it before its worker is accounted for
         )
-    try:
-        yield server
-    finally:
-        # The store is transactional, so a server that lingers loses nothing by being killed.
-        for number, patience in ((signal.SIGTERM, 3), (signal.SIGKILL, None)):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(server.pid, number)
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(patience)
+        keeper.watch(server.pid)
+        keeper.remove(output.parent)
+        try:
+            yield server
+        finally:
+            kill_with_descendants(server.pid)  # the store is transactional, and loses nothing
+            server.wait()
 
 
 def server_environment() -> dict[str, str]:

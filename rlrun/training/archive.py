@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from torch import Tensor
 
 from rlrun.core.errors import RunError
 from rlrun.core.records import State
@@ -25,7 +24,7 @@ def save(state: State, folder: Path, stem: str) -> None:
     arrays: dict[str, Any] = {}
 
     def plain(node: Any, path: str) -> Any:
-        if isinstance(node, Tensor):
+        if hasattr(node, "requires_grad"):  # a tensor; reading a result need not import torch
             node = node.numpy(force=True)
         if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
             name = f"{path}#{len(arrays)}" if path in arrays else path

@@ -5,11 +5,12 @@ is written under another name and then renamed, so it is there whole or not at a
 """
 
 import hashlib
+import itertools
 import json
 import logging
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from rlrun.training import archive
 
 FORMAT = 2  # of checkpoints, config.json and result.json
 MANIFEST = "manifest.json"
+_REPLAY = "replay"  # the folder of the buffer's blocks
+_SMALL_REPLAY = 2**20  # bytes; only the newest checkpoint keeps a larger buffer
 log = logging.getLogger("rlrun")
 
 
@@ -33,6 +36,11 @@ class Checkpoint:
 
     def load(self, part: str) -> State:
         return migrated(archive.load(self.folder, part), part, self.manifest["format"])
+
+    def blocks(self) -> Iterator[State] | None:
+        """The replay buffer, a piece at a time. None if it was left out, or has been dropped."""
+        stems = _block_stems(self.folder, self.manifest)
+        return None if stems is None else (archive.load(self.folder, stem) for stem in stems)
 
 
 def require_known_format(found: Any, path: Path) -> None:
@@ -49,11 +57,18 @@ class Checkpoints:
 
     def listed(self, kind: str) -> list[Path]:
         """Newest first."""
-        names = [x for x in self.folder.glob(f"{kind}_*") if x.name.partition("_")[2].isdigit()]
-        return sorted(names, key=lambda path: int(path.name.partition("_")[2]), reverse=True)
+        names = [x for x in self.folder.glob(f"{kind}_*") if x.name.partition("_")[2].isdecimal()]
+        return sorted(names, key=_steps_of, reverse=True)
 
     def save(
-        self, kind: str, steps: int, parts: Mapping[str, State], *, keep: int, **facts: Any
+        self,
+        kind: str,
+        steps: int,
+        parts: Mapping[str, State],
+        *,
+        keep: int,
+        blocks: Iterable[State] | None = None,
+        **facts: Any,
     ) -> None:
         """Raises OSError if it cannot, and then leaves the earlier ones as they were."""
         draft, final = self.folder / ".draft", self.folder / f"{kind}_{steps:010d}"
@@ -62,10 +77,13 @@ class Checkpoints:
             draft.mkdir(parents=True)
             for part, state in parts.items():
                 archive.save(state, draft, part)
-            digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
+            if blocks is not None:
+                facts["blocks"] = _save_blocks(blocks, draft)
+            files = sorted(filter(Path.is_file, draft.rglob("*")))
+            digests = {path.relative_to(draft).as_posix(): _digest(path) for path in files}
             manifest = {"format": FORMAT, "steps": steps, **facts, "sha256": digests}
             (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-            for path in draft.iterdir():
+            for path in (*files, draft / MANIFEST):
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
             self._discard(final)
@@ -74,11 +92,14 @@ class Checkpoints:
             raise OSError(str(error)) from None
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        # Any that are ahead of this one are damaged, or from before a resume.
-        others = [path for path in self.listed(kind) if path != final]
-        behind = [path for path in others if path.name < final.name]
-        for path in set(others) - set(behind[: keep - 1]):
-            self._discard(path)
+        self._prune(final, keep)
+
+    def forget_best_after(self, steps: int, *, was_evaluated: bool) -> None:
+        """A run that goes on from `steps` has disowned them, unless it has no other left."""
+        ahead = [path for path in self.listed("best") if _steps_of(path) > steps]
+        if not was_evaluated or len(ahead) < len(self.listed("best")):
+            for path in ahead:
+                self._discard(path)
 
     def latest(self, kind: str, parts: Sequence[str]) -> Checkpoint | None:
         """The newest whose `parts` are intact, or None if the run has saved none."""
@@ -94,6 +115,23 @@ class Checkpoints:
             raise Refusal(f"Every checkpoint in {self.folder} is damaged or incomplete.")
         return None
 
+    def _prune(self, newest: Path, keep: int) -> None:
+        kind = newest.name.partition("_")[0]
+        # Any that are ahead of the newest are damaged, or from before a resume.
+        kept = [path for path in self.listed(kind) if path.name <= newest.name][:keep]
+        for path in kept[1:]:
+            if sum(x.stat().st_size for x in (path / _REPLAY).glob("*")) > _SMALL_REPLAY:
+                self._discard(path / _REPLAY)
+        for path in self.listed(kind) if kind == "step" else []:
+            if path not in kept:
+                self._discard(path)
+        # A resume goes back to the newest step, and so to the best as of then.
+        saved_at = max(map(_steps_of, self.listed("step")), default=0)
+        bests = [x for x in self.listed("best") if kind != "best" or x.name <= newest.name]
+        settled = [path for path in bests if _steps_of(path) <= saved_at]
+        for path in set(self.listed("best")) - {*bests[:1], *settled[:1]}:
+            self._discard(path)
+
     def _discard(self, folder: Path) -> None:
         """Renames first, so that a kill never leaves half a checkpoint under a real name."""
         if folder.exists():
@@ -102,12 +140,32 @@ class Checkpoints:
             shutil.rmtree(folder.rename(bin_))
 
 
+def _steps_of(folder: Path) -> int:
+    return int(folder.name.partition("_")[2])
+
+
+def _save_blocks(blocks: Iterable[State], folder: Path) -> int:
+    count = 0
+    for count, block in enumerate(blocks, 1):
+        (folder / _REPLAY).mkdir(exist_ok=True)
+        archive.save(block, folder, f"{_REPLAY}/{count:05d}")
+    return count
+
+
+def _block_stems(folder: Path, manifest: dict[str, Any]) -> Iterator[str] | None:
+    count = manifest.get("blocks")
+    if count is None or (count and not (folder / _REPLAY).is_dir()):
+        return None
+    return (f"{_REPLAY}/{number:05d}" for number in range(1, count + 1))
+
+
 def _verified(folder: Path, parts: Sequence[str]) -> Checkpoint:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     require_known_format(manifest["format"], folder)
-    if manifest["steps"] != int(folder.name.partition("_")[2]):
+    if manifest["steps"] != _steps_of(folder):
         raise ValueError(f"{MANIFEST} is of step {manifest['steps']}")
-    for part in parts:
+    blocks = _block_stems(folder, manifest) if "training" in parts else None
+    for part in itertools.chain(parts, blocks or []):
         for name in archive.file_names(part):
             if _digest(folder / name) != manifest["sha256"][name]:
                 raise ValueError(f"{name} does not match its checksum")

@@ -11,10 +11,11 @@ from typing import Self, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from rlrun.core.controls import AS_TEXT
+
 log = logging.getLogger("rlrun")
 _REDRAW_SECONDS = 0.2
 _PLAIN_LINES = 10  # in a whole run
-_CONTROLS = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) not in "\n\t"}
 
 
 class Terminal:
@@ -99,7 +100,7 @@ class _LogFile(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError), self._path.open("a", encoding="utf-8", errors="replace") as file:
-            print(self.format(record), file=file)
+            print(self.format(record).translate(AS_TEXT), file=file)
 
 
 class _Warnings(logging.Handler):
@@ -118,7 +119,7 @@ def _print(text: str, stream: TextIO) -> None:
     """A run outlives its reader, and a full disk under its output."""
     with suppress(OSError):
         try:
-            print(text.translate(_CONTROLS), file=stream, flush=True)
+            print(text.translate(AS_TEXT), file=stream, flush=True)
         except BrokenPipeError:  # or Python's own flush would change the exit status
             with Path(os.devnull).open("w") as nowhere:
                 os.dup2(nowhere.fileno(), stream.fileno())

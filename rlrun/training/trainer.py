@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from rlrun.callbacks.run import Records
 from rlrun.core.errors import Refusal, RunError
@@ -26,6 +27,7 @@ class Trainer:
     records: Records
     terminal: Terminal
     interrupts: Interrupts
+    pause_at: int | None = None
 
     def __post_init__(self) -> None:
         self.run, self.config = self.loop.run, self.loop.run.config
@@ -38,12 +40,15 @@ class Trainer:
         self._saved_at: int | None = None  # behind `done_at`, after a save that failed
         self.evaluation: Evaluation | None = None  # the latest
         self.best_return: float | None = None
+        self._best_at: int | None = None
         self._recent_return: float | None = None
+        self._evaluating: object | None = None  # a new one for each step of an evaluation
 
     def train(self) -> None:
+        self.checkpoints.forget_best_after(self.run.steps, was_evaluated=bool(self.evaluation))
         with suppress(Refusal):  # a damaged one is replaced at the next evaluation
             if best := self.checkpoints.latest("best", ["policy"]):
-                self.best_return = best.manifest["eval_return"]
+                self.best_return, self._best_at = map(best.manifest.get, ("eval_return", "steps"))
         self.loop.workers.wait_until_ready()
         self.terminal.start_progress()
         self.loop.clock.start()
@@ -59,6 +64,14 @@ class Trainer:
         self.loop.clock.stop()
         self.loop.workers.close()
         self._finish()
+
+    def progress(self) -> object | None:
+        """The same object for as long as an env in this process keeps the run waiting."""
+        return self._evaluating or self.loop.workers.progress()
+
+    def is_paused(self) -> bool:
+        is_due = self.pause_at is not None and self.done_at["eval"] >= self.pause_at
+        return is_due and self.evaluation is not None and self._has_more()
 
     def log(self) -> None:
         loop, steps = self.loop, self.run.steps
@@ -79,9 +92,15 @@ class Trainer:
         training = checkpoint.load("training")
         self.run.policy.load_weights(checkpoint.load("policy")["weights"])
         self.loop.load_state_dict(training["loop"])
+        self.loop.replay.load_blocks(checkpoint.blocks())
         self.loop.metrics.load_state_dict(training["unlogged"])
         self.loop.learner.algorithm.advance(self.run.steps)
         self.done_at, self._saved_at = training["done_at"], self.run.steps
+        logged = dict(self.records.history().get("speed/steps_per_second", []))
+        if self.done_at["log"] < self.run.steps and self.run.steps in logged:
+            self.done_at["log"] = self.run.steps  # a run's end is logged after its last checkpoint
+            self.loop.metrics.drain()
+            self.loop.clock.lap(self.run.steps)
         self.evaluation = training["evaluation"] and Evaluation(**training["evaluation"])
         # A callback's stop holds, unless the user has since asked for more steps.
         self.run.stopped = (training["stopped_under"] or 0) >= self.config["total_steps"]
@@ -101,7 +120,7 @@ class Trainer:
 
     def _finish(self) -> None:
         self._save(final=True)
-        if not self.interrupts.received:
+        if not self.interrupts.received and not self.is_paused():
             self.loop.replay.finish()
             if self.evaluation is None or self.done_at["eval"] != self.run.steps:
                 self._evaluate()
@@ -110,8 +129,10 @@ class Trainer:
             self.records.log_table(name, columns)
 
     def _goes_on(self) -> bool:
-        has_steps = self.run.steps < self.config["total_steps"]
-        return has_steps and not self.run.stopped and not self.interrupts.received
+        return self._has_more() and not self.interrupts.received and not self.is_paused()
+
+    def _has_more(self) -> bool:
+        return bool(self.run.steps < self.config["total_steps"]) and not self.run.stopped
 
     def _is_due(self, duty: str) -> bool:
         every = self.every[duty]
@@ -120,12 +141,18 @@ class Trainer:
     def _evaluate(self) -> None:
         clock, steps = self.loop.clock, self.run.steps
         clock.stop()
+
+        def abandon() -> bool:
+            self._evaluating = object()
+            return bool(self.interrupts.received)
+
         try:
-            evaluation = self.evaluator(
-                self.config["eval"]["episodes"], abandon=lambda: bool(self.interrupts.received)
-            )
+            abandon()
+            evaluation = self.evaluator(self.config["eval"]["episodes"], abandon=abandon)
         except RunError as error:
             raise RunError(f"In the evaluation at step {steps}: {error}") from error.__cause__
+        finally:
+            self._evaluating = None
         if self._goes_on():
             clock.start()
         if evaluation is None:
@@ -138,13 +165,19 @@ class Trainer:
                 "eval/return": evaluation.mean,
                 "eval/return_std": evaluation.std,
                 "eval/length": length,
+                **({"eval/cut_episodes": evaluation.cut} if evaluation.cut else {}),
+                **{f"eval/info/{key}": value for key, value in evaluation.info.items()},
             },
         )
         self.terminal.note(f"evaluation at {steps:,} steps: return {evaluation.mean:,.2f}")
-        if self.best_return is None or evaluation.mean >= self.best_return:
+        if (
+            self.best_return is None
+            or evaluation.mean >= self.best_return
+            or steps == self._best_at
+        ):
             parts = {"policy": self._policy()}
             if self._write("best", parts, keep=1, eval_return=evaluation.mean):
-                self.best_return = evaluation.mean
+                self.best_return, self._best_at = evaluation.mean, steps
         self.loop.hooks.call("on_evaluation", evaluation)
 
     def _save(self, *, final: bool) -> None:
@@ -154,22 +187,24 @@ class Trainer:
         self.done_at["checkpoint"] = steps
         training = {
             "loop": self.loop.state_dict(),
-            "done_at": self.done_at | ({"log": steps} if final else {}),  # a run's end is logged
-            "unlogged": {} if final else self.loop.metrics.state_dict(),
+            "done_at": self.done_at,
+            "unlogged": self.loop.metrics.state_dict(),
             "evaluation": self.evaluation and asdict(self.evaluation),
             "global_rng": global_rng.state_dict(),
             "stopped_under": self.config["total_steps"] if self.run.stopped else None,
         }
         parts = {"policy": self._policy(), "training": training}
-        if self._write("step", parts, keep=self.config["checkpoint"]["keep"]):
+        keys = self.config["checkpoint"]
+        blocks = self.loop.replay.blocks() if keys["replay"] else None
+        if self._write("step", parts, keep=keys["keep"], blocks=blocks):
             self._saved_at = steps
         elif final:
             raise RunError("The last checkpoint could not be saved. Free some space, then resume.")
 
-    def _write(self, kind: str, parts: dict[str, State], *, keep: int, **facts: float) -> bool:
+    def _write(self, kind: str, parts: dict[str, State], *, keep: int, **rest: Any) -> bool:
         try:
             with self.loop.clock.timing("checkpoints"):
-                self.checkpoints.save(kind, self.run.steps, parts, keep=keep, **facts)
+                self.checkpoints.save(kind, self.run.steps, parts, keep=keep, **rest)
         except OSError as error:
             log.warning(f"No checkpoint at step {self.run.steps} ({error}). Earlier ones are kept.")
             return False

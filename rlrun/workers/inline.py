@@ -16,6 +16,7 @@ class InlineWorkers:
         self._collectors = collectors
         self._rollout_steps, self._total_steps = rollout_steps, total_steps
         self._orders = Orders()
+        self._at_work: Collector | None = None
 
     def start(self) -> None:
         pass
@@ -26,7 +27,14 @@ class InlineWorkers:
     def collect(self, steps: int) -> Rollout:
         (collector,) = self._collectors
         rows_left = -((steps - self._total_steps) // len(collector.envs.ids))
-        return collector.collect(min(self._rollout_steps, rows_left), steps)
+        self._at_work = collector
+        try:
+            return collector.collect(min(self._rollout_steps, rows_left), steps)
+        finally:
+            self._at_work = None
+
+    def progress(self) -> object | None:
+        return (collector := self._at_work) and collector.envs.obs
 
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self._give(Order("call", name, arguments))
@@ -42,7 +50,8 @@ class InlineWorkers:
         return {"collectors": collectors, **self._orders.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
-        for order in self._orders.load_state_dict(state):
+        orders = self._orders.load_state_dict(state)
+        for order in [] if "collectors" in state else orders:  # saved envs repeat their own
             self._carry_out(order)
         # A run that had remote workers saved no envs, and goes on with fresh episodes.
         for collector, saved in zip(self._collectors, state.get("collectors", []), strict=False):

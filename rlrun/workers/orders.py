@@ -5,10 +5,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from rlrun.core.interfaces import Envs
 from rlrun.core.records import State
+from rlrun.envs.changes import is_storable
 
 log = logging.getLogger("rlrun")
 
@@ -40,7 +39,7 @@ class Orders:
     def state_dict(self) -> State:
         kept = []
         for order in self.given:
-            if _is_plain(order.arguments):
+            if is_storable(list(order.arguments)):
                 kept.append(order)
             elif order.name not in self._warned:
                 self._warned.add(order.name)
@@ -59,13 +58,3 @@ class Orders:
         for order in saved:
             self.add(order)
         return saved
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return _is_plain(list(value.items()))
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf"
-    return value is None or isinstance(value, str | int | float)

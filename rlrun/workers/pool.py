@@ -178,7 +178,8 @@ class Pool:
         self._workers[index] = _Worker(self._launch(index), losses=lost.losses + 1)
         lost.handle.kill()
         logger.warning(
-            "Worker %d died and was replaced (restart %d); its episodes in progress are lost.",
+            "Worker %d died and was replaced (restart %d); its episodes in progress are lost. %s",
             index,
             self.restarts,
+            str(cause).partition("\n")[0],
         )

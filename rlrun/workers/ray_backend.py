@@ -7,9 +7,9 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ import psutil
 import ray
 
 from rlrun.core.errors import Refusal
+from rlrun.core.keeper import Keeper
 from rlrun.workers import user_code
 from rlrun.workers.host import ONE_THREAD, Host
-from rlrun.workers.orphans import swept_up_if_killed
 from rlrun.workers.ray_settings import keep_ray_local, restore_home
 
 _SECONDS_TO_CONNECT = 5
@@ -70,6 +70,8 @@ class RayBackend:
 
     def _initialise(self) -> None:
         on_sigterm = signal.getsignal(signal.SIGTERM)
+        # Under `uv run`, Ray would ship the working directory and start each worker through uv.
+        self._undo.enter_context(_ray_constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         try:
             if self._address is None:
                 self._start_local_ray()
@@ -84,20 +86,25 @@ class RayBackend:
         self._undo.enter_context(keep_ray_local())
         self._undo.callback(ray.shutdown)
         temporary_home = Path.home()
-        others = set(psutil.Process().children(recursive=True))
+        others = set(psutil.Process().children())
         # Ray starts an idle process for each CPU that it is told of.
         ray.init("local", num_cpus=1, include_dashboard=False, logging_level=logging.ERROR)
         restore_home()
         # After a SIGKILL, Ray's agents would linger for a minute.
-        started = set(psutil.Process().children(recursive=True)) - others
-        self._undo.enter_context(swept_up_if_killed(started, temporary_home))
+        started = set(psutil.Process().children()) - others
+        keeper = self._undo.enter_context(closing(Keeper()))
+        keeper.remove(temporary_home)
+        for process in started:
+            keeper.watch(process.pid)
 
     def _join_cluster(self, address: str) -> None:
         self._undo.callback(ray.shutdown)
         try:
             if address != "auto":
                 _knock(address)
-            _connect_once(address)
+            # Ray would try a port that belongs to something else twenty times.
+            with _ray_constant("NUM_REDIS_GET_RETRIES", 1):
+                ray.init(address, logging_level=logging.ERROR)
         except (OSError, ValueError, ray.exceptions.RayError) as error:
             raise Refusal(
                 f"No Ray cluster answers at workers.address={address} ({error}). Give the "
@@ -113,14 +120,16 @@ def _knock(address: str) -> None:
     socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_CONNECT).close()
 
 
-def _connect_once(address: str) -> None:
-    """Ray would try a port that belongs to something else twenty times."""
-    constants = ray._private.ray_constants
-    retries, constants.NUM_REDIS_GET_RETRIES = constants.NUM_REDIS_GET_RETRIES, 1
+@contextmanager
+def _ray_constant(name: str, value: Any) -> Iterator[None]:
+    """Ray reads its variables once, on import. One that the user has set is kept."""
+    constants = vars(ray._private.ray_constants)
+    before = constants[name]
+    constants[name] = before if name in os.environ else value
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        yield
     finally:
-        constants.NUM_REDIS_GET_RETRIES = retries
+        constants[name] = before
 
 
 class RayHandle:

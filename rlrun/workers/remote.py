@@ -103,6 +103,9 @@ class RemoteWorkers:
     def set(self, name: str, value: Any) -> None:
         self._give(Order("set", name, [value]))
 
+    def progress(self) -> None:
+        """The pool times its workers itself."""
+
     def metrics(self) -> dict[str, float]:
         lags, self._lags = self._lags, []
         lag = {"workers/policy_lag": fmean(lags)} if lags else {}
@@ -213,6 +216,7 @@ def _join(rollouts: list[Rollout]) -> Rollout:
         steps=sum(rollout.steps for rollout in rollouts),
         envs=[env for rollout in rollouts for env in rollout.envs],
         events=[event for rollout in rollouts for event in rollout.events],
+        writes=[write for rollout in rollouts for write in rollout.writes],
         env_seconds=fmean(rollout.env_seconds for rollout in rollouts),
         acting_seconds=fmean(rollout.acting_seconds for rollout in rollouts),
     )

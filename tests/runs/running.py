@@ -9,6 +9,7 @@ import rlrun
 from rlrun.tracking.journal import Journal
 from rlrun.tracking.tracker import Tracker
 from rlrun.training import archive
+from rlrun.training.checkpoints import Checkpoints
 
 ALGOS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/algo").glob("*.yaml"))
 REPLAY_ALGOS = ("dqn", "sac", "td3", "ddpg", "maddpg")
@@ -93,7 +94,8 @@ def differences(one, other):
     def state(folder):
         training = saved(folder, "training")
         del training["loop"]["clock"]
-        return weights(folder) | leaves([training["loop"], training["global_rng"]])
+        blocks = list(Checkpoints(folder).latest("step", []).blocks() or [])
+        return weights(folder) | leaves([training["loop"], training["global_rng"], blocks])
 
     first, second = state(one), state(other)
     return sorted(key for key in {*first, *second} if first.get(key) != second.get(key))
@@ -104,15 +106,13 @@ class FolderTracker:
 
     run_id = "0" * 32
 
-    def __init__(self, folder):
+    def __init__(self, folder, steps=None, **_):
         self._journal = Journal(folder)
         self._journal.recover()
+        if steps is not None:
+            self._journal.withdraw(lambda name, at: at > steps)
 
-    @classmethod
-    def start(cls, folder, **_):
-        return cls(folder)
-
-    reopen = start
+    start = reopen = classmethod(lambda cls, folder, **rest: cls(folder, **rest))
 
     def log(self, step, metrics):
         self._journal.append(step, metrics)
@@ -124,6 +124,9 @@ class FolderTracker:
         pass
 
     def log_table(self, name, columns):
+        pass
+
+    def log_tags(self, tags):
         pass
 
     def finish(self, status):

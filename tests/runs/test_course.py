@@ -135,7 +135,7 @@ def assert_failed_after_step_100(folder):
 )
 def test_a_bad_number_from_the_env_fails_the_run_at_once(algo, where, value, workdir):
     env = [f"env={TOYS}:Poisoned", f"+env.kwargs={{where:{where},value:'{value}',at:62}}"]
-    with pytest.raises(rlrun.RunError, match=rf"^At step 124: Env 0, .*{where} .*\({value}\)"):
+    with pytest.raises(rlrun.RunError, match=rf"^At step 124: .*Env 0, .*{where} .*\({value}\)"):
         train(algo, *env, "checkpoint.every=50")
     assert_failed_after_step_100(running.only_run(workdir))
 

@@ -34,6 +34,7 @@ def copy_empty_store(folder):
 
 def start(name="run", *, experiment="rlrun", params=None, tags=None, parent_id=None):
     folder = Path("outputs", name).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
     tracker = Tracker.start(
         folder,
         experiment=experiment,

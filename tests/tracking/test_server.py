@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from rlrun.core.errors import Refusal
-from rlrun.tracking import courier, ui
+from rlrun.tracking import sender, ui
 from rlrun.tracking.lookup import find_run_folder
 from rlrun.tracking.sweep import end_sweep
 from rlrun.tracking.tracker import Tracker
@@ -26,7 +26,7 @@ def server(shared_server, workdir, monkeypatch):
     shared_server.start()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", shared_server.uri.replace("//", "//me:secret@"))
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # the second retry waits 4 s
-    monkeypatch.setattr(courier, "INTERVAL", 0.1)
+    monkeypatch.setattr(sender, "INTERVAL", 0.1)
     return shared_server
 
 
@@ -56,8 +56,8 @@ def test_a_server_that_hangs_holds_nobody_up(server, monkeypatch, caplog):
     try:
         with monkeypatch.context() as patch:
             patch.setattr("rlrun.tracking.store.PATIENCE", 0.2)
-            patch.setattr(courier, "PATIENCE", 0.2)
-            tracker._courier._deadline = 0  # what it was allowed under the usual patience
+            patch.setattr(sender, "PATIENCE", 0.2)
+            tracker._sender._deadline = 0  # what it was allowed under the usual patience
             tracker.log(1, {"a": 1})
             tracker.finish("FINISHED")
             with pytest.raises(Refusal, match="no answer"):
@@ -71,7 +71,7 @@ def test_a_server_that_hangs_holds_nobody_up(server, monkeypatch, caplog):
 
 def test_an_outage_loses_and_repeats_nothing(server, workdir, monkeypatch, caplog):
     outlasting, _ = start("outlasting")
-    ending, folder = start("ending it's")
+    ending, folder = start("ending it's", params={"total_steps": 2})
     for tracker in (outlasting, ending):
         tracker.log(1, {"a": 1})
         wait_until(lambda tracker=tracker: points(tracker.run_id, "a"))
@@ -89,8 +89,7 @@ def test_an_outage_loses_and_repeats_nothing(server, workdir, monkeypatch, caplo
     ending.finish("FINISHED")
     with pytest.raises(Refusal, match="Connection refused") as refusal:
         start("refused")
-    assert len(str(refusal.value).splitlines()) == 2
-    assert not (workdir / "outputs/refused").exists()
+    assert len(str(refusal.value).splitlines()) == 1
     end_sweep(ending.run_id, "FAILED")
     assert "was not marked FAILED" in caplog.text
     assert {record.name for record in caplog.records} == {"rlrun"}
@@ -102,8 +101,11 @@ def test_an_outage_loses_and_repeats_nothing(server, workdir, monkeypatch, caplo
     outlasting.finish("FINISHED")
     assert (status(ending.run_id), points(ending.run_id, "a")) == ("RUNNING", [(1, 1)])
     with monkeypatch.context() as patch:
-        patch.delenv("MLFLOW_TRACKING_URI")  # the folder knows its server
+        patch.delenv("MLFLOW_TRACKING_URI")  # that the folder names the server is not enough
         Tracker.reopen(folder).finish("FINISHED")
+    assert f"its folder names {server.uri}, which MLFLOW_TRACKING_URI can choose" in caplog.text
+    assert status(ending.run_id) == "RUNNING"
+    Tracker.reopen(folder, params={"total_steps": 3}).finish("FINISHED")
 
     for tracker in (outlasting, ending):
         assert points(tracker.run_id, "a") == [(1, 1), (2, 2), (3, 3)]

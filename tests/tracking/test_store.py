@@ -30,6 +30,7 @@ barrier = context.Barrier(8)
 def job(index):
     barrier.wait()
     folder = pathlib.Path("outputs", f"run{index}")
+    folder.mkdir(parents=True)
     tracker = Tracker.start(folder, experiment="rlrun", name="job", params={}, tags={})
     for step in range(100):
         tracker.log(step, {"a": index})
@@ -121,7 +122,7 @@ def test_a_uri_that_is_no_store_is_refused(workdir, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(Refusal, match="http://host:port or sqlite:///"):
         start()
-    assert not entries(workdir)
+    assert entries(workdir / "outputs") == ["run"]
 
 
 def test_a_damaged_store_is_refused_and_kept(store):

@@ -1,3 +1,4 @@
+import getpass
 import json
 import os
 import shutil
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 from mlflow.entities import Metric
 from mlflow.utils.validation import _validate_metric
 
-from rlrun.tracking import courier
+from rlrun.tracking import sender
 from rlrun.tracking.journal import Journal
+from rlrun.tracking.link import read_link
 from rlrun.tracking.names import RESUMED_PREFIX, mlflow_key
 from rlrun.tracking.tracker import Tracker
 from tests.tracking.stores import artifact, client, entries, points, start, status, wait_until
@@ -34,7 +36,13 @@ def test_a_run_has_its_params_tags_points_and_status(store):
 
     run = client().get_run(tracker.run_id)
     assert run.data.params == {"algo.lr": "0.001", "model.hidden": "[8, 8]", "env.kwargs": "{}"}
-    assert run.data.tags == {"algo": "ppo", "run_folder": str(folder), "mlflow.runName": "run"}
+    assert run.data.tags == {
+        "algo": "ppo",
+        "run_folder": str(folder),
+        "mlflow.runName": "run",
+        "mlflow.user": getpass.getuser(),
+        "rlrun.stretch": read_link(folder).stretch,
+    }
     assert run.info.status == "FAILED"
     assert run.info.end_time >= run.info.start_time
     assert points(tracker.run_id, "a") == [(10, 1), (20, 3)]
@@ -43,7 +51,7 @@ def test_a_run_has_its_params_tags_points_and_status(store):
 
 
 def test_points_arrive_during_the_run_from_another_thread(store, monkeypatch):
-    monkeypatch.setattr(courier, "INTERVAL", 0.02)
+    monkeypatch.setattr(sender, "INTERVAL", 0.02)
     tracker, _ = start()
     writers = set()
     log_batch = type(client()).log_batch
@@ -126,10 +134,11 @@ def test_artifacts_and_tables(store, workdir):
 
 KILLED_RUN = """
 import os, pathlib
-from rlrun.tracking import courier
+from rlrun.tracking import sender
 from rlrun.tracking.tracker import Tracker
-courier.INTERVAL = 1000
+sender.INTERVAL = 1000
 folder = pathlib.Path("outputs/run")
+folder.mkdir()
 tracker = Tracker.start(folder, experiment="rlrun", name="run", params={}, tags={})
 tracker.log(1, {"a": 1})
 tracker.close()
@@ -161,18 +170,18 @@ def test_after_sigkill_everything_arrives_once(store, workdir):
     assert json.loads(artifact(run_id, "table.json"))["data"] == [[1]]
 
 
-def test_a_point_that_only_the_store_has_is_not_logged_again(store):
+def test_a_point_that_only_the_store_has_gives_way_to_the_folders(store):
     tracker, folder = start()
     tracker.finish("KILLED")
     client().log_batch(tracker.run_id, [Metric("a", 1, 0, 5)])
     tracker = Tracker.reopen(folder)
     tracker.log(5, {"a": 2})
     tracker.finish("FINISHED")
-    assert points(tracker.run_id, "a") == [(5, 1)]
+    assert points(tracker.run_id, "a") == [(5, 2)]
 
 
 def test_a_batch_whose_answer_was_lost_is_stored_once(store, monkeypatch):
-    monkeypatch.setattr(courier, "INTERVAL", 0.02)
+    monkeypatch.setattr(sender, "INTERVAL", 0.02)
     tracker, _ = start()
     log_batch, calls = type(client()).log_batch, []
 
@@ -193,7 +202,7 @@ def test_changed_params_become_tags(store):
     tracker, folder = start(params={"total_steps": 1000, "seed": 0})
     tracker.finish("FINISHED")
     for steps in (2000, 1000):
-        tracker = Tracker.reopen(folder, params={"total_steps": steps, "seed": 0})
+        tracker = Tracker.reopen(folder, params={"total_steps": steps, "seed": 0}, steps=0)
         run = client().get_run(tracker.run_id)
         tracker.finish("FINISHED")
         assert run.info.status == "RUNNING"
@@ -255,7 +264,7 @@ def test_a_run_resumes_without_its_store(store, workdir, caplog, lost):
 
 
 def test_attaching_leaves_the_status_and_a_live_run_alone(store, monkeypatch):
-    monkeypatch.setattr(courier, "INTERVAL", 1000)
+    monkeypatch.setattr(sender, "INTERVAL", 1000)
     trainer, folder = start()
     trainer.log(1, {"a": 1})
     os.utime(folder / "metrics.jsonl", (0, 0))  # a second sender would date the point differently

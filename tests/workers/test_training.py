@@ -7,9 +7,9 @@ from statistics import fmean
 import pytest
 
 import rlrun
+from rlrun.core.keeper import kill_with_descendants
 from rlrun.runs.resume import resume
 from rlrun.workers.host import WorkerError
-from rlrun.workers.orphans import kill_with_descendants
 from tests.workers import observers
 
 QUIET = ["eval.every=0", "eval.episodes=5", "checkpoint.every=0", "workers.count=2"]

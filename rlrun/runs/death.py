@@ -1,0 +1,39 @@
+"""Recording the end of a run whose process could not. As a script, it takes the cause as input."""
+
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rlrun.core.controls import AS_TEXT
+from rlrun.runs import run_folder
+from rlrun.tracking.journal import Journal
+from rlrun.tracking.link import read_link
+
+
+def record_death(folder: Path, cause: str) -> None:
+    """The folder and MLflow say FAILED, unless the run had ended, or there is none."""
+    link = read_link(folder)
+    if link is None or not link.run_id:
+        return
+    from rlrun.tracking.tracker import Tracker
+
+    with suppress(OSError), FileLock(folder / run_folder.LOCK, timeout=60):
+        with (folder / run_folder.LOG).open("a", encoding="utf-8") as file:
+            print(f"The run's process died. {cause}".translate(AS_TEXT), file=file)
+        if run_folder.read_result(folder) is None:
+            points = list(Journal(folder).read())
+            last = {name: value for name, _, value in points}
+            steps = max((step for _, step, _ in points), default=0)
+            scores = last.get("eval/return"), last.get("eval/return_std")
+            run_folder.write_result(
+                run_folder.Result(folder, link.run_id, "FAILED", steps, *scores, None)
+            )
+        with closing(Tracker.attach(folder)) as tracker:
+            for name in (run_folder.RESULT, run_folder.LOG):
+                tracker.log_artifact(folder / name)
+
+
+if __name__ == "__main__":
+    record_death(Path(sys.argv[1]), sys.stdin.read())

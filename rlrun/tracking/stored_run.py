@@ -1,0 +1,117 @@
+"""A run as the store holds it, and each change that its folder can call for."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from mlflow.entities import LoggedModelOutput, Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
+
+from rlrun.core.files import lies_in
+from rlrun.tracking import database
+from rlrun.tracking.journal import Point
+from rlrun.tracking.names import MAX_VALUE, RESUMED_PREFIX, mlflow_key, mlflow_tags
+from rlrun.tracking.outbox import Upload
+from rlrun.tracking.store import Store
+
+log = logging.getLogger("rlrun")
+
+
+class StoredRun:
+    def __init__(self, store: Store, run: Run, folder: Path) -> None:
+        self.id: str = run.info.run_id
+        self.points: dict[tuple[str, int], float] = {}  # that earlier stretches sent
+        self._store, self._client, self._folder = store, store.client, folder
+        self._artifacts = store.artifacts(run)
+
+    def read(self) -> Run:
+        return self._client.get_run(self.id)
+
+    def read_points(self, key: str) -> None:
+        history = sorted(self._client.get_metric_history(self.id, key), key=lambda x: x.timestamp)
+        self.points |= {(key, point.step): point.value for point in history}
+
+    def withdraw(self, places: Sequence[tuple[str, int]]) -> None:
+        """A server has no way to delete a point. There, the newest at a step is the one to read."""
+        if places and not self._store.address.is_remote_service:
+            database.delete_points(self._store.address, self.id, places)
+            for place in places:
+                del self.points[place]
+
+    def put_points(self, points: Sequence[tuple[Point, int]]) -> None:
+        new = [
+            Metric(key, value, timestamp, step)
+            for (name, step, value), timestamp in points
+            if self.points.get((key := mlflow_key(name), step)) != value
+        ]
+        self.withdraw([(x.key, x.step) for x in new if (x.key, x.step) in self.points])
+        if new:
+            self._client.log_batch(self.id, metrics=new, synchronous=True)
+
+    def put_tags(self, tags: Mapping[str, object]) -> None:
+        batch = [RunTag(key, value) for key, value in mlflow_tags(tags).items()]
+        self._client.log_batch(self.id, tags=batch, synchronous=True)
+
+    def put_params(self, params: Mapping[str, str]) -> None:
+        """MLflow cannot rewrite a param, so one that a resume changed becomes a tag."""
+        data = self.read().data
+        new = [Param(key, value) for key, value in params.items() if key not in data.params]
+        changed = [
+            RunTag(RESUMED_PREFIX + key, value)
+            for key, value in params.items()
+            if value != data.tags.get(RESUMED_PREFIX + key, data.params.get(key, value))
+        ]
+        self._client.log_batch(self.id, params=new, tags=changed, synchronous=True)
+
+    def put_status(self, status: str, end_time: int | None) -> None:
+        if self.read().info.status != status:
+            self._store.set_status(self.id, status, end_time)
+
+    def upload(self, upload: Upload, expect: Callable[[int], None]) -> None:
+        """`expect` hears the size of each file before it is sent."""
+        source, folder = self._folder / upload.artifact, PurePosixPath(upload.folder or "")
+        if folder.is_absolute() or ".." in folder.parts or not lies_in(self._folder, source):
+            log.warning(f"{upload.artifact!r} is not uploaded: it leads outside the run's folder.")
+            return
+        files = [source, *source.rglob("*")]  # none, if it is a checkpoint that others replaced
+        for file in [file for file in files if file.is_file() and lies_in(self._folder, file)]:
+            expect(file.stat().st_size)
+            inside = folder.joinpath(*file.relative_to(source.parent).parent.parts)
+            self._artifacts.log_artifact(str(file), str(inside) if inside.name else None)
+        if upload.table and source.is_file():
+            self._list_table(str(folder / source.name))
+        if upload.model and source.is_dir():
+            self._log_model(source)
+
+    def drop_replaced_checkpoints(self) -> None:
+        """Or a download of the run would hold checkpoints that its folder has disowned."""
+        for saved in self._artifacts.list_artifacts("checkpoints"):
+            if not (self._folder / saved.path).exists():
+                with suppress(MlflowException, OSError):  # not every artifact store lets us delete
+                    self._artifacts.delete_artifacts(saved.path)
+
+    def _list_table(self, path: str) -> None:
+        """The UI shows as tables the files that a tag lists. What it cannot hold goes in more."""
+        tags, entry = self.read().data.tags, {"path": path, "type": "table"}
+        key, number = MLFLOW_LOGGED_ARTIFACTS, 1
+        while entry not in (listed := listed_tables(tags.get(key, "[]"))):
+            text = json.dumps([*listed, entry], separators=(",", ":"))
+            if len(text) <= MAX_VALUE or not listed:
+                self.put_tags({key: text})
+                return
+            key, number = f"{MLFLOW_LOGGED_ARTIFACTS}.{number + 1}", number + 1
+
+    def _log_model(self, source: Path) -> None:
+        experiment = self.read().info.experiment_id
+        model = self._client.create_logged_model(experiment, source.name, source_run_id=self.id)
+        self._client.log_model_artifacts(model.model_id, str(source))
+        self._client.finalize_logged_model(model.model_id, "READY")
+        self._client.log_outputs(self.id, [LoggedModelOutput(model.model_id, 0)])
+
+
+def listed_tables(tag: str) -> list[dict[str, str]]:
+    """A tag that MLflow has cut short still lists those before the cut."""
+    return list(json.loads(tag[: tag.rfind("}") + 1] + "]" if "}" in tag else "[]"))

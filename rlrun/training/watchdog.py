@@ -1,0 +1,61 @@
+"""Fails a run whose env is stuck in the learner's own process."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rlrun.core.errors import RunError
+from rlrun.core.keeper import Keeper
+
+_TICK = 0.5
+_SECONDS_TO_GIVE_UP = 10.0  # for native code, which no signal handler can interrupt
+
+
+class _Stuck(BaseException):
+    """Passes through an env's own `except Exception`."""
+
+
+@contextmanager
+def watchdog(
+    seconds: float | None, progress: Callable[[], object], keeper: Keeper
+) -> Iterator[None]:
+    """Raises once `progress` has given one object for this long. None stands for no env at work."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if seconds is None or not is_main or sys.platform == "win32":
+        yield
+        return
+    done, main = threading.Event(), threading.get_ident()
+
+    def watch() -> None:
+        last, still = None, 0.0  # ticks are counted, so that a suspended job does not time out
+        while not done.wait(_TICK):
+            now = progress()
+            last, still = now, still + _TICK if now is last and now is not None else 0.0
+            if still >= seconds:
+                keeper.expect_word(_SECONDS_TO_GIVE_UP)
+                signal.pthread_kill(main, signal.SIGVTALRM)
+                return
+            keeper.expect_word(seconds + _SECONDS_TO_GIVE_UP)
+
+    def interrupt(*_: object) -> None:
+        if not done.is_set():
+            raise _Stuck
+
+    before = signal.signal(signal.SIGVTALRM, interrupt)  # which nothing else is likely to use
+    keeper.expect_word(seconds + _SECONDS_TO_GIVE_UP)
+    thread = threading.Thread(target=watch, name="rlrun-watchdog", daemon=True)
+    thread.start()
+    try:
+        yield
+    except _Stuck as stuck:
+        raise RunError(
+            f"An env was silent for over {seconds:g} s; the run's log shows where. If it is slow "
+            "and not stuck, raise workers.timeout."
+        ) from stuck
+    finally:
+        done.set()
+        thread.join()
+        keeper.expect_word(None)
+        signal.signal(signal.SIGVTALRM, before)
