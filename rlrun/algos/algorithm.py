@@ -68,7 +68,7 @@ class Algorithm(LearnerKeys, ABC):
 
     def __init__(self, setup: Setup, **keys: Any) -> None:
         self.rng, self.device = setup.rng, setup.device
-        self.schedules: dict[str, Schedule] = {}
+        self.schedules = {name: x for name, x in setup.keys.items() if isinstance(x, Schedule)}
         self.now: dict[str, float] = {}
         self.steps = 0  # env steps before this round
         self.updates = 0  # calls of `learn` so far
@@ -82,7 +82,7 @@ class Algorithm(LearnerKeys, ABC):
             else:
                 raise Refusal(
                     f"{type(self).__name__} has no key algo.{name}. To add one, give the class "
-                    f"an attribute of that name, or its __init__ an argument."
+                    "an attribute of that name, or its __init__ an argument."
                 )
         self.advance(0)
 

@@ -34,7 +34,7 @@ class Schedule:
     shape: Shape = "linear"
     scale: float = 1.0
 
-    def __call__(self, steps: int) -> float:
+    def __call__(self, steps: float) -> float:
         done = 1.0 if steps >= self.steps else steps / self.steps
         if callable(self.shape):
             return self.scale * float(self.shape(done))

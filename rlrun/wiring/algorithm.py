@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter, ValidationError
 
 from rlrun.algos.algorithm import Algorithm, Setup, attribute_keys
 from rlrun.algos.keys import LearnerKeys
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
 from rlrun.core.keys import declared
-from rlrun.core.schedule import with_schedules
+from rlrun.core.schedule import Schedule, with_schedules
 from rlrun.core.seeding import stream
 from rlrun.core.spec import EnvSpec
 from rlrun.models.actor_critic import ActorCritic
+from rlrun.released.algorithms import can_go_without
 from rlrun.wiring.instantiate import factory, target_of
 from rlrun.wiring.model import model_options
 
@@ -43,7 +45,9 @@ def build_algorithm(config: RunConfig, spec: EnvSpec, device: torch.device) -> A
         device=device,
         keys=node,
     )
-    algorithm = _construct(target_of(node, "algo"), setup)
+    target = target_of(node, "algo")
+    _check_schedules(target, node)
+    algorithm = _construct(target, setup)
     if scales_values(values):
         assert isinstance(algorithm.model, ActorCritic)
         algorithm.model.scale_values(centre=not node["normalize_rewards"])
@@ -56,20 +60,30 @@ def scales_values(values: Mapping[str, Any]) -> bool:
 
 def _construct(target: Any, setup: Setup) -> Algorithm:
     named, takes_the_rest = _arguments_of(target)
-    # The base class fetches these itself, so an explicit argument list may leave them out.
-    fetched = set() if takes_the_rest or not inspect.isclass(target) else attribute_keys(target)
-    keys = {
-        key: value
-        for key, value in setup.keys.items()
-        if key in named or not (key in _COMMON_KEYS or key in fetched)
-    }
+    own = attribute_keys(target) if inspect.isclass(target) else frozenset()
+
+    def is_passed(key: str, value: Any) -> bool:
+        if key in named or key in _COMMON_KEYS:
+            return key in named
+        # The base class fetches its keys itself, so an explicit argument list may leave them out.
+        return takes_the_rest or not (key in own or can_go_without(key, value))
+
+    keys = {key: value for key, value in setup.keys.items() if is_passed(key, value)}
+    said = f"algo._target_={setup.keys['_target_']}"
     try:
         inspect.signature(target).bind(setup, **keys)
     except TypeError as error:
+        raise Refusal(f"{said} does not fit its config: {error}.") from None
+    if inspect.isabstract(target):
+        raise Refusal(f"{said} must define {' and '.join(sorted(target.__abstractmethods__))}.")
+    algorithm = target(setup, **keys)
+    if not isinstance(algorithm, Algorithm):
+        raise Refusal(f"{said} must subclass rlrun.Algorithm, or one of rlrun.algos.")
+    if missing := [name for name in ("rng", "model", "policy") if not hasattr(algorithm, name)]:
         raise Refusal(
-            f"algo._target_={setup.keys['_target_']} does not fit its config: {error}."
-        ) from None
-    algorithm: Algorithm = target(setup, **keys)
+            f"{said} has no {missing[0]}. Its __init__ must call super().__init__(setup, **rest), "
+            "and it must then have a model and a policy."
+        )
     return algorithm
 
 
@@ -83,6 +97,31 @@ def _arguments_of(target: Any) -> tuple[set[str], bool]:
         if not any(one.kind is one.VAR_KEYWORD for one in parameters):
             return named, False
     return named, True
+
+
+def _check_schedules(target: Any, node: Mapping[str, Any]) -> None:
+    owners = target.__mro__ if inspect.isclass(target) else (Algorithm,)
+    keys = declared(owners[0])
+    built_in = {key for x in owners if x.__module__.startswith("rlrun.") for key in declared(x)}
+    for name, schedule in node.items():
+        if not (isinstance(schedule, Schedule) and name in keys):
+            continue
+        if name in built_in and not keys[name].scheduled:
+            offered = ", ".join(f"algo.{key}" for key in keys if keys[key].scheduled)
+            raise Refusal(f"algo.{name} takes no schedule. These do: {offered}, and your own keys.")
+        if not isinstance(schedule.shape, str):
+            _check_bounds(name, schedule, TypeAdapter(keys[name].kind))
+
+
+def _check_bounds(name: str, schedule: Schedule, kind: TypeAdapter[Any]) -> None:
+    for percent in range(101):
+        try:
+            kind.validate_python(value := schedule(schedule.steps * percent / 100))
+        except ValidationError as error:
+            raise Refusal(
+                f"algo.{name}_schedule reaches {value:g} at progress {percent / 100:g}, and "
+                f"algo.{name} {error.errors()[0]['msg'].removeprefix('Input ')}."
+            ) from None
 
 
 def _check_actions(config: RunConfig, spec: EnvSpec) -> None:

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from rlrun.algos import policy_gradient
 from rlrun.algos.minibatches import minibatches
-from rlrun.core.schedule import Schedule
-from tests.cases.toys import Noise, TimeLimit, Toy
+from tests.cases.toys import Noise, Team, TimeLimit, Toy
 from tests.harness import (
+    ALGOS,
     ON_POLICY,
     POLICY_GRADIENT,
     SEED,
     Spy,
+    action_kind,
     hand_built,
     set_linear,
     start,
@@ -127,11 +129,59 @@ def test_minibatches_hold_every_row_once_and_keep_sequences_in_order(model, size
         assert (part.extras["row"].diff(dim=0)[part.valid[1:]] == 3).all()
 
 
-def test_a_schedule_is_linear_and_then_holds():
-    epsilon = Schedule(1.0, 0.05, 1000)
-    assert [epsilon(x) for x in (0, 500, 1000, 9999)] == pytest.approx([1, 0.525, 0.05, 0.05])
-    assert epsilon.scaled_to(2)(500) == pytest.approx(1.05)
-    assert Schedule(0.3)(500) == 0.3
+def test_ppo_logs_its_clip_fraction_and_each_term_before_its_weight():
+    started = linear("ppo", {"algo.kl_coef": 3.0})
+    terms_for(started, [2, 2, 2, 2], [0.7, 0.9, 1.1, 1.3])
+    metrics = started.metrics()
+    assert metrics["policy/clip_fraction"] == 0.5
+    for name, weight in {"value": 0.5, "entropy": 0.1, "kl": 3}.items():
+        assert metrics[f"loss/{name}"] == pytest.approx(weight * metrics[f"loss_unweighted/{name}"])
+    assert metrics["loss_unweighted/value"] == 4
+
+
+@pytest.mark.parametrize(("again", "advantages"), [(False, [4, 4, 4]), (True, [4, 3, 2])])
+def test_ppo_recomputes_advantages_from_the_present_critic(again, advantages):
+    started, seen = linear("ppo", {"algo.epochs": 3, "algo.recompute_advantages": again}), []
+
+    def step(loss, batch):
+        seen.append(loss(batch, started.algorithm.now).update.advantage.item())
+        set_linear(started.model.roles["critic"][0], [[1]], [len(seen)])
+
+    started.algorithm.learn(tensors(hand_built([[0]], [[0]], reward=[4], terminated=[1])), step)
+    assert seen == advantages
+
+
+@pytest.mark.parametrize("env", [Noise, TimeLimit, Team])
+def test_next_values_taken_from_the_next_row_are_the_critics(monkeypatch, env):
+    monkeypatch.setattr(policy_gradient, "_WORTH_PICKING", 0)
+    started = start("ppo", env, {"algo.rollout_steps": 12}).scramble()
+    batch, model = tensors(started.collect()), started.model
+    with torch.no_grad():
+        picked = policy_gradient.next_value(model, batch, model(batch).value)
+        torch.testing.assert_close(picked[batch.valid], model.next_value(batch)[batch.valid])
+
+
+class PaysTen(Toy):
+    def reward(self, action):
+        return 10.0 * (-1) ** self.time
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_clipped_rewards_are_learned_from_and_never_reported(algo):
+    settings = {"algo.reward_clip": 2.0}
+    started = start(algo, PaysTen, settings, callbacks=[Spy], actions=action_kind(algo)).rounds(2)
+    learned = [batch.reward for batch, _ in started.callbacks["Spy"].learned]
+    assert np.unique(learned).tolist() == [-2, 2]
+    assert started.metrics()["episode/return"] == 10
+
+
+def test_normalised_rewards_are_clipped_in_their_own_units():
+    settings = {"algo.reward_clip": 0.5, "algo.normalize_rewards": True}
+    started = start("a2c", PaysTen, settings, callbacks=[Spy]).rounds(3)
+    spread = started.model.value_scale.std.item()
+    assert 3 < spread < 10
+    batch, _ = started.rounds(1).callbacks["Spy"].learned[-1]
+    assert batch.reward.max() == pytest.approx(0.5 * spread)
 
 
 def test_scheduled_values_reach_the_loss():

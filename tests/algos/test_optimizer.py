@@ -9,6 +9,7 @@ import rlrun
 from rlrun.algos.optimizer import Optimizer
 from rlrun.algos.rules import BuiltInRule
 from rlrun.core.schedule import Schedule
+from rlrun.training.transfer import FetchedWhenRead
 from tests.cases.toys import Noise, Team
 from tests.harness import ALGOS, POLICY_GRADIENT, SEED, WITH_CRITIC, action_kind, start, tensors
 
@@ -154,3 +155,53 @@ class NotANumber(rlrun.Callback):
 def test_a_nan_term_stops_the_run_by_name(algo):
     with pytest.raises(rlrun.RunError, match="loss/mine is nan"):
         start(algo, Noise, callbacks=[NotANumber], actions=action_kind(algo)).rounds(1)
+
+
+@pytest.mark.parametrize("algo", ["a2c", "sac"])
+def test_torchs_own_class_gives_the_built_in_rules_result(algo):
+    """SAC's temperature decays under neither."""
+
+    def trained(optimizer):
+        settings = {"algo.optimizer": optimizer, "algo.lr": 0.01, "algo.lr_end": 0.0}
+        settings |= {"algo.weight_decay": 2.0, "algo.optimizer_eps": 1e-3, "total_steps": 72}
+        return start(algo, Noise, settings, actions=action_kind(algo)).train().weights()
+
+    assert_close(trained({"_target_": "torch.optim.AdamW"}), trained("adamw"), atol=1e-5, rtol=0)
+    assert (trained("adamw") - trained("adam")).abs().max() > 1e-2
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ({"_target_": "torch.optim.SGD", "lr": 0.1}, "Set algo.lr instead"),
+        ({"_target_": "torch.optim.SGD", "momentun": 0.9}, "momentun"),
+        ({"_target_": "torch.optim.LBFGS"}, "closure"),
+        ({"_target_": "torch.optim.Sgd"}, "has no 'Sgd'"),
+    ],
+)
+def test_an_optimiser_that_cannot_step_is_refused(optimizer, message):
+    with pytest.raises(rlrun.Refusal, match=message):
+        start("a2c", Noise, {"algo.optimizer": optimizer})
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop", {"_target_": "torch.optim.SGD"}])
+def test_a_parameter_may_be_frozen_and_thawed_at_any_time(optimizer):
+    started = start("a2c", Noise, {"algo.optimizer": optimizer, "algo.weight_decay": 0.5}).rounds(1)
+    first, second, *_ = started.model.actor.parameters()
+    for is_trained in (False, True):
+        first.requires_grad_(is_trained)
+        before = first.clone(), second.clone()
+        started.rounds(2)
+        assert torch.equal(first, before[0]) != is_trained
+        assert not torch.equal(second, before[1])
+
+
+def test_numbers_that_are_read_late_are_the_same():
+    """As on a GPU, which is not waited for between steps."""
+    at_once, late = (start("ppo", Noise, {"algo.epochs": 3}) for _ in range(2))
+    late.loop.learner.step.reads_at_once = False
+    assert late.rounds(2).metrics() == at_once.rounds(2).metrics()
+    late.learn(late.collect())
+    assert late.metrics() == {}
+    update = FetchedWhenRead(rlrun.Update(*torch.arange(3.0, requires_grad=True)[:, None]))
+    assert [update.target.tolist(), update.target.tolist(), update.advantage[0]] == [[1], [1], 2]
