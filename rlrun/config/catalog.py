@@ -1,4 +1,4 @@
-"""The option files of conf/ and of the user's config folders, and Hydra's choice among them."""
+"""The option files of conf/ and of the user's config folders."""
 
 import contextlib
 import copy
@@ -10,17 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
-
-# Hydra's public `compose` forgets which file set a value, and reads only clean UTF-8 .yaml files.
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.object_type import ObjectType
-from hydra.core.override_parser.types import Override, OverrideType, ValueType
-from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from rlrun.config.defaults_list import Expansion
 from rlrun.config.tree import Key, Tree, dotted, leaves, merged, nearest
 from rlrun.config.yaml_file import YamlFile, read_yaml
 from rlrun.core.errors import Refusal
@@ -89,15 +81,14 @@ def covers(env: Tree, env_id: str) -> bool:
         raise Refusal(f"env.covers={pattern} is no regular expression: {error}.") from None
 
 
-class Catalog(ConfigRepository):
-    """A repository of Hydra's that reads files as people save them, and knows any env id."""
+class Catalog:
+    """Finds and reads the option files, and knows any env id."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         for folder in folders:
             if not folder.is_dir():
                 raise Refusal(f"The config folder {folder} does not exist. Check its path.")
         self.folders = [*(folder.resolve() for folder in folders), CONF]
-        self.sources = []
         self._files: dict[str, YamlFile | None] = {}
 
     def find(self, name: str) -> Path | None:
@@ -131,7 +122,7 @@ class Catalog(ConfigRepository):
             self._files[f"{group}/{option}"] = YamlFile({"defaults": list(parents)}, {}, None)
 
     def require(self, group: str, option: str, where: str = "") -> None:
-        if group != "env" and not self.config_exists(f"{group}/{option}"):
+        if group != "env" and self._file(f"{group}/{option}") is None:
             raise self.unknown(group, option, where)
 
     def unknown(self, group: str, option: str, where: str = "") -> Refusal:
@@ -145,40 +136,17 @@ class Catalog(ConfigRepository):
 
     def choose(self, choices: Choices) -> tuple[dict[str, str], list[Layer]]:
         """Every group's option once `choices` are made, and their files, lowest first."""
-        overrides = [Override(OverrideType.DEL, "tuned", None, None)] + [
-            Override(OverrideType.CHANGE, group, ValueType.ELEMENT, choices[group])
-            for group in GROUPS
-            if group in choices
-        ]
-        try:
-            with current_hydra_rules():
-                result = create_defaults_list(self, "config", overrides, False, False)
-        except Refusal:
-            raise
-        except (HydraException, OmegaConfBaseException, ValueError) as error:
-            raise Refusal(" ".join(str(error).split("\n\n")[0].split())) from None
-        except RecursionError:
-            raise Refusal("An option file includes itself. Check the defaults lists.") from None
-        layers = [self._layer(str(one.config_path), one.package) for one in result.defaults]
-        known = result.overrides.known_choices
-        return {group: str(known[group]) for group in GROUPS if group != "callbacks"}, layers
-
-    def _layer(self, name: str, package: str | None) -> Layer:
-        file = self._file(name)
-        assert file is not None
-        values = copy.deepcopy({key: x for key, x in file.values.items() if key != "defaults"})
-        path = package.split(".") if package else []
-        for section in reversed(path):
-            values = {section: values}
-        lines = {dotted((*path, key)): line for key, line in file.lines.items()}
-        entries = [entry for entry in file.values.get("defaults") or [] if isinstance(entry, dict)]
-        choices = {
-            words.rpartition("/")[2]: option
-            for entry in entries
-            for words, option in entry.items()
-            if words.startswith("override ")
-        }
-        return Layer(self.find(name), values, lines, choices, name=name)
+        wanted = {group: choices[group] for group in GROUPS if group in choices}
+        expansion = Expansion(self._file, wanted | {"tuned": None})  # presets are recipes here
+        layers = []
+        for name, package, file in expansion.files:
+            values = copy.deepcopy({key: x for key, x in file.values.items() if key != "defaults"})
+            for section in reversed(package):
+                values = {section: values}
+            lines = {dotted((*package, key)): line for key, line in file.lines.items()}
+            made = {group: expansion.chosen[group] for group in expansion.overrides.get(name, [])}
+            layers.append(Layer(self.find(name), values, lines, made, name=name))
+        return {one: str(expansion.chosen[one]) for one in GROUPS if one != "callbacks"}, layers
 
     def _file(self, name: str) -> YamlFile | None:
         if name not in self._files:
@@ -194,7 +162,7 @@ class Catalog(ConfigRepository):
         for option in sorted(paths, key=lambda option: Layer(paths[option], {}).built_in):
             file = self._file(f"env/{option}")
             if file and covers(file.values.get("env", file.values), env_id):
-                return YamlFile({"defaults": [option, "_self_"], "id": env_id}, {}, None)
+                return YamlFile({"defaults": [option], "id": env_id}, {}, None)
         return YamlFile({"id": env_id}, {}, None)
 
     def get_group_options(
@@ -204,22 +172,6 @@ class Catalog(ConfigRepository):
         if results_filter == ObjectType.GROUP:
             return [] if group_name else [*GROUPS, "recipe"]
         return self.options(group_name) if group_name else []
-
-    def load_config(self, config_path: str) -> ConfigResult | None:
-        file = self._file(config_path)
-        if file is None:
-            return None
-        config = OmegaConf.create({"defaults": file.values.get("defaults") or []})
-        defaults = self._extract_defaults_list(config_path, config)
-        result = ConfigResult("rlrun", config_path, config, {"package": file.package})
-        result.defaults_list = self._create_defaults_list(config_path, defaults)
-        return result
-
-    def config_exists(self, config_path: str) -> bool:
-        return self._file(config_path) is not None
-
-    def group_exists(self, config_path: str) -> bool:
-        return any((folder / config_path[:200]).is_dir() for folder in self.folders)
 
 
 @functools.cache

@@ -26,12 +26,12 @@ REQUIRED = (
 )
 
 
-def checked(key: str, value: Any, kind: Any, where: str = "") -> Any:
-    """`value` as its `kind`. `where` says which file and line it came from."""
+def checked(key: str, value: Any, kind: Any) -> Any:
+    """`value` as its `kind`, or a Refusal that names `key`."""
     if value in ("None", "none") and key not in TEXT_KEYS:
         with suppress(ValidationError):
             _adapter(kind).validate_python(None)
-            raise Refusal(f"{where}{key}={value} is read as text. For no value, write {key}=null.")
+            raise Refusal(f"{key}={value} is read as text. For no value, write {key}=null.")
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
@@ -41,7 +41,7 @@ def checked(key: str, value: Any, kind: Any, where: str = "") -> Any:
         problem = ", or it ".join(dict.fromkeys(said[:1] if is_item else said))
         shown = "null" if value is None else reprlib.repr(value)
         subject = "each item" if is_item else "it"
-        raise Refusal(f"{where}{key}={shown} is not allowed: {subject} {problem}.") from None
+        raise Refusal(f"{key}={shown} is not allowed: {subject} {problem}.") from None
 
 
 @functools.cache
@@ -118,7 +118,7 @@ def _declarations(part: Part, values: Tree, merge: Merge) -> list[tuple[Key, Dec
 
 
 def _refuse_undeclared(section: Key, known: list[Key], values: Tree, merge: Merge) -> None:
-    node = checked(dotted(section), lookup(values, section, {}), Arguments, merge.where(section))
+    node = checked(dotted(section), lookup(values, section, {}), Arguments)
     for key, _ in leaves(node, section):
         if not any(key[: len(other)] == other for other in known):
             guess = nearest(dotted(key), map(dotted, known), cutoff=0)
@@ -129,7 +129,10 @@ def _check_value(key: Key, declaration: Declaration, values: Tree, merge: Merge)
     value = lookup(values, key)
     if value is ABSENT:
         return
-    value = checked(dotted(key), value, declaration.kind, merge.where(key))
+    try:
+        value = checked(dotted(key), value, declaration.kind)
+    except Refusal as refusal:
+        raise Refusal(f"{merge.where(key)}{refusal}") from None
     if declaration.is_file and isinstance(value, str):
         recipe = merge.sources[key].path if key in merge.sources else None
         is_beside = recipe is not None and (recipe.parent / value[:255]).is_file()

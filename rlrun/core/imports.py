@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,23 @@ def resolve(name: str, key: str) -> Any:
         raise Refusal(f"{key}={name} does not name a Python object. Write it as module:name.")
     try:
         importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # the module exists, and one of its own imports failed
-        raise Refusal(
-            f"{key}={name}: there is no module '{error.name}'. "
-            "Install it, or run from the folder that holds it."
-        ) from None
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise Refusal(
+                f"{key}={name}: there is no module '{missing}'. "
+                "Install it, or run from the folder that holds it."
+            ) from None
+        raise Refusal(f"{key}={name}: importing it raised {_located(error)}") from error
     try:
         return pkgutil.resolve_name(f"{module_name}:{attribute}")
     except AttributeError:
         raise Refusal(f"{key}={name}: module '{module_name}' has no '{attribute}'.") from None
+
+
+def _located(error: Exception) -> str:
+    said = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):  # which names its own place
+        return said
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"]
+    return f"{said} ({frames[0].filename}, line {frames[0].lineno})" if frames else said

@@ -10,9 +10,10 @@ A key is a class annotation, or a keyword-only constructor argument, of an `Anno
 A section, such as `env.state`, is annotated with a class `...Keys` that declares its own.
 """
 
+import functools
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
@@ -95,9 +96,10 @@ def at_most(limit: float) -> Any:
     return Field(le=limit)
 
 
-def declared(part: type) -> dict[str, Declaration]:
+@functools.lru_cache(maxsize=256)
+def declared(part: type) -> Mapping[str, Declaration]:
     """The keys of a class and its parents."""
-    found = {}
+    found: dict[str, Declaration] = {}
     for name, hint in _hints(part):
         kinds = [one for one in (hint, *get_args(hint)) if get_origin(one) is Annotated]
         marks = [mark for kind in kinds for mark in kind.__metadata__]
@@ -110,7 +112,7 @@ def declared(part: type) -> dict[str, Declaration]:
     return found
 
 
-def _section(hint: Any) -> dict[str, Declaration]:
+def _section(hint: Any) -> Mapping[str, Declaration]:
     """The keys of `StateKeys`, of `StateKeys | None`, or of either under `Annotated`."""
     if inspect.isclass(hint):
         return declared(hint) if hint.__name__.endswith("Keys") else {}

@@ -12,6 +12,7 @@ FORMER_BEHAVIOUR: dict[str, Any] = {
     "env.seed_every": 0,
     "env.state.flat": True,
     "eval.num_envs": 10,
+    "model.pad_images": False,
     "replay.ban_failed": True,
 }
 

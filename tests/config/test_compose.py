@@ -5,6 +5,7 @@ from pathlib import Path
 import hydra
 import pytest
 from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
 
 from rlrun.config.catalog import CONF, Catalog
 from rlrun.config.compose import compose
@@ -243,6 +244,8 @@ def test_the_users_own_algorithm_comes_from_a_config_dir(write):
         ("mine", "# @package _global_\ndefaults: [ppo]\nalgo:\n  lrr: 1", "line 4"),
         ("mine", "defaults: [mine]", "includes itself"),
         ("mine", "defaults: [absent]", "algo/absent"),
+        ("mine", "defaults: ppo", "should be a list"),
+        ("mine", "defaults: [ppo, override /modle: gru]", "overrides modle"),
     ],
 )
 def test_a_faulty_option_file_is_refused(name, text, said, write):
@@ -281,12 +284,39 @@ def test_a_composed_config_shares_nothing_with_the_next():
     assert -1 not in compose([]).values["model"]["hidden"]
 
 
-def test_plain_hydra_composes_the_same_values():
-    words = ["algo=ddpg", "model=gru", "env=CartPole-v1", "~tuned", "experiment=x"]
+HYDRAS_SPELLINGS = {
+    "algo/mine": """# @package _global_
+defaults:
+  - _self_
+  - a2c.yaml
+  - rates@algo: slow
+  - optional extras: absent
+  - /shared/steps@_here_
+  - per_algo@_global_: ${algo}
+  - override /model: wide
+  - override /env: Mine
+algo: {lr: 0.5, gamma: 0.5}""",
+    "algo/rates/slow": "defaults: [base]\nlr: 0.001",
+    "algo/rates/base": "lr: 0.3\ncritic_lr: 0.2",
+    "algo/per_algo/mine": "num_envs: 5",
+    "shared/steps": "total_steps: 77",
+    "model/wide": "defaults: [gru, _self_, sizes/big]\nmemory: 7",
+    "model/sizes/big": "# @package model\nmemory: 9",
+    "env/Mine": "# @package _group_\nid: Mine-v0",
+}
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["algo=ddpg model=gru env=atari callbacks=[grad_flow,curiosity]", "algo=mine model=wide"],
+)
+def test_plain_hydra_composes_the_same_values(words, write, workdir):
+    for name, text in HYDRAS_SPELLINGS.items():
+        write(f"conf/{name}.yaml", text)
+    words = [*words.split(), "~tuned", "experiment=x", f"hydra.searchpath=[{workdir}/conf]"]
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        plain = hydra.compose("config", words)
-    values = compose(words).values
-    assert plain == {key: value for key, value in values.items() if key != "callbacks"}
+        plain = OmegaConf.to_container(hydra.compose("config", words))
+    assert compose(words).values == {"callbacks": {}} | plain
 
 
 def test_a_refused_command_imports_no_torch_and_leaves_nothing(workdir):
