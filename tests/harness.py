@@ -86,6 +86,7 @@ class Started:
         self.config = config
         built = build(config, ExitStack())
         self.loop, self.evaluator, self.move_into = built.loop, built.evaluator, built.move_into
+        self.actors, self.notices = built.actors, built.notices
         self.run, self.algorithm = self.loop.run, self.loop.learner.algorithm
         self.model, self.policy = self.run.model, self.run.policy
         self.callbacks = self.loop.hooks.callbacks
@@ -183,8 +184,6 @@ def set_linear(network, weight, bias):
     weight, bias = (torch.tensor(np.array(x), dtype=torch.float32) for x in (weight, bias))
     layers = [x for x in network.head.modules() if isinstance(x, torch.nn.Linear)]
     with torch.no_grad():
-        for own, given in zip([] if layers else network.head.parameters(), (weight, bias)):  # noqa: B905
-            own.copy_(given)
         for twin, layer in enumerate(layers):
             layer.weight.copy_((weight[twin] if weight.ndim == 3 else weight).T)
             layer.bias.copy_(bias[twin, 0] if bias.ndim == 3 else bias)

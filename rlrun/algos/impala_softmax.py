@@ -5,64 +5,45 @@ their V-trace advantages go to the policy's own update rule.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 
-from rlrun.algos.algorithm import Algorithm, GradientStep, Loss, Now, Setup
-from rlrun.algos.impala import vtrace_update
+from rlrun.algos.algorithm import GradientStep, Now, Setup
+from rlrun.algos.impala import IMPALA
+from rlrun.algos.loss import Loss, Weighted
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
-from rlrun.core.errors import Refusal
+from rlrun.core.keys import RESUMABLE, Count, Object, Weight, at_most, matching
 from rlrun.core.records import State, Update
-from rlrun.core.schedule import Schedule
 from rlrun.models.actor_critic import ActorCritic
-from rlrun.policies.features import BUILT_IN, make_features
 from rlrun.policies.plain import PlainPolicy, RowPolicy
 from rlrun.policies.softmax import SoftmaxPolicy
+from rlrun.policies.softmax_setup import own_policy, softmax_policy
+
+_FEATURES = r"linear|polynomial|fourier|[\w.]+[.:][\w.]+"
 
 
-class ImpalaSoftmax(Algorithm):
-    model: ActorCritic
-    policy: PlainPolicy
+class ImpalaSoftmax(IMPALA):
+    features: Annotated[str, matching(_FEATURES, "linear, polynomial, fourier or module:function")]
+    degree: Annotated[Count, at_most(1000)]
+    policy_every: Annotated[Count, at_most(10**4)]
+    policy_lr: Annotated[Weight, RESUMABLE]
 
-    def __init__(
-        self,
-        setup: Setup,
-        *,
-        gamma: float,
-        rho_bar: float,
-        c_bar: float,
-        vf_coef: float,
-        entropy_coef: Schedule,
-        normalize_advantages: bool,
-        features: str,
-        degree: int,
-        policy_every: int,
-        policy_lr: float,
-        policy: Callable[[int, int], RowPolicy] | None,
-    ) -> None:
-        super().__init__(setup, entropy_coef=entropy_coef, policy_lr=setup.lr.scaled_to(policy_lr))
-        if setup.spec.obs.images:
-            raise Refusal(
-                "algo=impala_softmax needs vector observations, and this env gives images. "
-                "Use algo=impala with model=cnn."
-            )
-        actions = setup.spec.action.choices[0]
-
-        def make(size: int) -> RowPolicy:
-            if policy is not None:
-                return policy(size, actions)
-            return SoftmaxPolicy(make_features(features, size, degree), actions, self.now)
-
-        self.model = ActorCritic(setup.spec, setup.model, actor=False).to(setup.device)
-        standardized = policy is None and features in BUILT_IN
-        self.policy = PlainPolicy(self.model, make, standardized=standardized)
-        self.trace = {"gamma": gamma, "rho_bar": rho_bar, "c_bar": c_bar}
-        self.vf_coef, self.normalize_advantages = vf_coef, normalize_advantages
-        self.policy_every = policy_every
+    def __init__(self, setup: Setup, *, policy: Object | None = None, **keys: Any) -> None:
+        super().__init__(setup, **keys)
+        if "policy_lr" not in self.schedules:
+            setattr(self, "policy_lr", setup.lr.scaled_to(self.policy_lr))  # noqa: B010 (a Schedule)
+        make: Callable[..., RowPolicy] | None = policy
+        self.policy: PlainPolicy = (
+            softmax_policy(self.model, self.features, self.degree, self.now)
+            if make is None
+            else own_policy(self.model, make)
+        )
         self.pending: list[Batch] = []  # since the last policy update, each as one long row
+
+    def make_model(self, setup: Setup) -> ActorCritic:
+        return ActorCritic(setup.spec, setup.model, actor=False)
 
     def learn(self, batch: Batch, step: GradientStep) -> Update:
         rows = batch.map(lambda x: x.cpu().numpy())
@@ -83,24 +64,20 @@ class ImpalaSoftmax(Algorithm):
 
     def loss(self, batch: Batch, now: Now) -> Loss:
         value = self.model.value(batch.obs, batch.carry, batch.first)
-        log_prob = batch.extras["learner_log_prob"]
-        update = vtrace_update(self.model, batch, value, log_prob, **self.trace)
         mean = RowMean(batch)
-        error = self.model.in_critic_units(value - update.target).square()
         with torch.no_grad():
+            update = self.targets(batch, value.detach(), batch.extras["learner_log_prob"])
             entropy = -mean(batch.log_prob)  # a sample estimate, which any policy allows
-        return Loss({"value": self.vf_coef * mean(error)}, update, {"policy/entropy": entropy})
+        error = self.critic_mean(batch, mean)(self.value_term(batch, value, update))
+        return Loss({"value": Weighted(error, self.vf_coef)}, update, {"policy/entropy": entropy})
 
     def tables(self) -> dict[str, dict[str, Sequence[Any]]]:
-        tables, members = {}, self.policy.members
-        for agent, member in zip(self.model.spec.agents, members, strict=False):
-            if isinstance(member, SoftmaxPolicy):
-                columns = {f"action_{i}": w for i, w in enumerate(np.transpose(member.theta))}
-                name = "policy_weights" if len(members) == 1 else f"policy_weights_{agent}"
-                tables[name] = {"feature": member.features.names} | {
-                    key: column.tolist() for key, column in columns.items()
-                }
-        return tables
+        members = self.policy.members
+        return {
+            "policy_weights" + f"_{agent}" * (len(members) > 1): dict(member.table())
+            for agent, member in zip(self.model.spec.agents, members, strict=False)
+            if isinstance(member, SoftmaxPolicy)
+        }
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "pending": [rows.columns() for rows in self.pending]}

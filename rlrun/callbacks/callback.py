@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from rlrun.algos.loss import Weighted
     from rlrun.callbacks.run import Run
     from rlrun.core.batch import Batch
     from rlrun.core.records import Episode, Evaluation, State, Step, Update
@@ -35,7 +36,7 @@ class Callback:
 
     def on_loss(
         self, run: Run, batch: Batch, losses: dict[str, Tensor]
-    ) -> Mapping[str, Tensor] | None:
+    ) -> Mapping[str, Tensor | Weighted] | None:
         """Each gradient step, in tensors. May return more terms, for the same backward pass."""
 
     def on_learn_on_batch(self, run: Run, batch: Batch, update: Update) -> None:
@@ -48,7 +49,10 @@ class Callback:
         """After the final evaluation, or when the run is interrupted."""
 
     def state_dict(self) -> State:
-        """What checkpoints keep: nested dicts and lists of JSON values, arrays and tensors."""
+        """What checkpoints keep: nested dicts and lists of JSON values, arrays and tensors.
+
+        Without it they keep the plain attributes that have changed since `on_run_start`.
+        """
         return {}
 
     def load_state_dict(self, state: State) -> None:

@@ -5,19 +5,25 @@ the error is a mean over features, which are layer-normalised, so that `scale` c
 envs.
 """
 
-import dataclasses
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
+from rlrun.algos.loss import Weighted
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.distributions import Distribution, encode_action
-from rlrun.models.encoder import Encoder
+from rlrun.core.keys import Count, Fraction, Weight, at_most
+from rlrun.models.encoders import Encoder
 from rlrun.models.mlp import MLP
 from rlrun.models.model import Model
+from rlrun.models.sources import own_inputs
+from rlrun.models.structure import Structure
+
+Width = Annotated[Count, at_most(10**4)]
 
 
 class Dynamics(nn.Module):
@@ -26,10 +32,11 @@ class Dynamics(nn.Module):
     def __init__(self, model: Model, features: int, hidden: int) -> None:
         super().__init__()
         self.spec = spec = model.spec
-        options = dataclasses.replace(model.options, images="convolve", trunk=None)
-        self.encoder = Encoder(spec.obs.images, spec.obs.vector_size, options)
+        self.read = Structure.joined(spec.obs)
+        self.encoder = Encoder(self.read.space)
+        width = self.encoder(self.read.nest(self.read.example(2))).shape[1]
         actions = spec.action.encoded_size
-        self.features = MLP([self.encoder.size, hidden, features], "elu")
+        self.features = MLP([width, hidden, features], "elu")
         self.forward_model = MLP([features + actions, hidden, features], "elu")
         self.inverse_model = MLP([2 * features, hidden, actions], "elu")
 
@@ -43,17 +50,14 @@ class Dynamics(nn.Module):
         return 0.5 * (predicted - then.detach()).square().mean(-1), -inverse.log_prob(batch.action)
 
     def _embed(self, obs: Obs, model: Model) -> Tensor:
-        pixels, x = model.own_inputs(obs)
-        if pixels is not None:
-            rows = self.encoder(pixels.flatten(0, 2), None if x is None else x.flatten(0, 2))
-            x = rows.unflatten(0, pixels.shape[:3])
-        features = self.features(x)
+        x = self.encoder(self.read(own_inputs(self.spec, obs, model.normalizer).rows()))
+        features = self.features(x).unflatten(0, obs.local.shape[:3])
         return nn.functional.layer_norm(features, features.shape[-1:])
 
 
 class Curiosity(Callback):
     def __init__(
-        self, *, scale: float, features: int, hidden: int, forward_share: float, lr: float
+        self, *, scale: Weight, features: Width, hidden: Width, forward_share: Fraction, lr: Weight
     ) -> None:
         self.scale, self.forward_share, self.lr = scale, forward_share, lr
         self.sizes = (features, hidden)
@@ -70,10 +74,10 @@ class Curiosity(Callback):
         run.log({"curiosity/intrinsic_reward": bonus.sum() / max(1, batch.valid.sum())})
         return batch.replace(reward=batch.reward + bonus).with_extras(intrinsic_reward=bonus)
 
-    def on_loss(self, run: Run, batch: Batch, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    def on_loss(self, run: Run, batch: Batch, losses: dict[str, Tensor]) -> dict[str, Weighted]:
         forward, inverse = self.dynamics(batch, run.model)
         mean = RowMean(batch)
         return {
-            "curiosity_forward": self.forward_share * mean(forward),
-            "curiosity_inverse": (1 - self.forward_share) * mean(inverse),
+            "curiosity_forward": Weighted(mean(forward), self.forward_share),
+            "curiosity_inverse": Weighted(mean(inverse), 1 - self.forward_share),
         }

@@ -1,17 +1,22 @@
 """`callbacks=[extra_observations]`: a loss on observations that the env need never show."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.algos.loss import Weighted
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.fixed_observations import KEY, FixedObservations
 from rlrun.callbacks.run import Run
 from rlrun.core.batch import Array, Batch
 from rlrun.core.errors import Refusal
 from rlrun.core.imports import resolve
+from rlrun.core.keys import Array as Given
+from rlrun.core.keys import Code, Real
+from rlrun.core.needs import Keys, Need
 
 
 class ExtraObservations(Callback):
@@ -20,17 +25,25 @@ class ExtraObservations(Callback):
     def __init__(
         self,
         *,
-        observations: Any,
-        states: Any,
-        actions: Any,
-        values: Any,
-        loss: str | None,
-        weight: float,
+        observations: Given,
+        states: Given,
+        actions: Given,
+        values: Given,
+        loss: Code | None,
+        weight: Real,
     ) -> None:
         self.given = {"actions": actions, "values": values}
         self.observations, self.states, self.weight = observations, states, weight
         self.loss = None if loss is None else resolve(loss, f"{KEY}.loss")
-        self.targets: dict[str, tuple[Tensor, Tensor]] = {}  # each with the steps that have one
+        self.targets: dict[str, tuple[Tensor, Tensor]] = {}  # each with its steps' shares
+
+    @classmethod
+    def requires(cls, keys: Keys) -> Iterable[Need]:
+        if keys["observations"] is None:
+            raise Refusal(f"{KEY}.observations is not set. Give it a list, or a .npy path.")
+        if all(keys[name] is None for name in ("actions", "values", "loss")):
+            raise Refusal(f"{KEY} has nothing to learn from. Set its actions, values or loss.")
+        return ()
 
     def on_setup(self, run: Run) -> None:
         def tensor(array: Array) -> Tensor:
@@ -46,10 +59,12 @@ class ExtraObservations(Callback):
 
         fixed = FixedObservations(self.observations, self.states, run.codec)
         self.obs = fixed.obs.map(tensor)
+        self.valid = tensor(fixed.valid)
         for name, encode in (("actions", action), ("values", value)):
             if self.given[name] is not None:
                 targets, present = fixed.targets(self.given[name], name, encode)
-                self.targets[name] = tensor(targets), tensor(present)
+                share = present[..., None] / (present.sum() * len(run.spec.agents))
+                self.targets[name] = tensor(targets), tensor(share.astype(np.float32))
 
         with torch.no_grad():
             output = run.model(self.obs)
@@ -64,14 +79,15 @@ class ExtraObservations(Callback):
                 f"Set {KEY}.states, or use critic=local."
             )
 
-    def on_loss(self, run: Run, batch: Batch, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    def on_loss(self, run: Run, batch: Batch, losses: dict[str, Tensor]) -> dict[str, Weighted]:
         output, terms = run.model(self.obs), {}
+        output.valid = self.valid
         if "actions" in self.targets:
-            actions, present = self.targets["actions"]
-            terms["extra_actions"] = -output.dist.log_prob(actions)[present].mean()
+            actions, share = self.targets["actions"]
+            terms["extra_actions"] = -(output.dist.log_prob(actions) * share).sum()
         if "values" in self.targets:
-            values, present = self.targets["values"]
-            terms["extra_values"] = (output.value - values)[present].square().mean()
+            values, share = self.targets["values"]
+            terms["extra_values"] = ((output.value - values).square() * share).sum()
         if self.loss is not None:
             terms["extra"] = self.loss(output)
-        return {name: self.weight * term for name, term in terms.items()}
+        return {name: Weighted(term, self.weight) for name, term in terms.items()}

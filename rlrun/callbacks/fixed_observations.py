@@ -25,6 +25,8 @@ class FixedObservations:
         steps = max(self.lengths)
         padded = [Obs.stack([*rows, *[rows[-1]] * (steps - len(rows))]) for rows in sequences]
         self.obs = Obs.stack(padded).map(lambda x: x.swapaxes(0, 1))
+        is_real = np.arange(steps)[:, None] < self.lengths
+        self.valid = np.broadcast_to(is_real[..., None], self.obs.local.shape[:3])
         if not all(x is None or np.isfinite(x).all() for x in (self.obs.local, self.obs.vector)):
             raise Refusal(f"{KEY}.observations holds NaN or infinity.")
         if states is not None and codec.state is not None:

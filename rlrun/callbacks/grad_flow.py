@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
 from rlrun.core.batch import Batch
+from rlrun.core.keys import Count
 from rlrun.core.records import State
-
-_GROUPS = ("actor", "critic", "shared")
 
 
 class GradFlow(Callback):
@@ -19,7 +18,7 @@ class GradFlow(Callback):
 
     order = 100  # after the callbacks that add terms, so that it sees theirs
 
-    def __init__(self, *, every: int) -> None:
+    def __init__(self, *, every: Count) -> None:
         self.every = every
         self.calls: dict[str, int] = {}  # by set of terms: TD3's actor is not in every step
 
@@ -29,7 +28,7 @@ class GradFlow(Callback):
         self.calls[kind] = calls + 1
         if calls % self.every:
             return
-        for group, parameters in run.model.parameters_by_role().items():
+        for group, parameters in _groups(run).items():
             gradients = {name: _gradient(term, parameters) for name, term in losses.items()}
             run.log({f"grad/{name}/{group}": x.norm() for name, x in gradients.items()})
             if group == "shared" and {"policy", "value"} <= gradients.keys():
@@ -41,7 +40,7 @@ class GradFlow(Callback):
         norms: dict[str, dict[str, float]] = {}
         for name, points in run.history().items():
             term, _, group = name.removeprefix("grad/").rpartition("/")
-            if name.startswith("grad/") and term and group in _GROUPS:
+            if name.startswith("grad/") and term and group in _groups(run):
                 norms.setdefault(term, {})[group] = float(np.mean([value for _, value in points]))
         if norms:
             _draw_heat_map(norms, run.dir / "grad_flow.png")
@@ -52,6 +51,12 @@ class GradFlow(Callback):
 
     def load_state_dict(self, state: State) -> None:
         self.calls = state["calls"]
+
+
+def _groups(run: Run) -> dict[str, list[nn.Parameter]]:
+    """Each network, those that an algorithm or a callback has added too."""
+    added = {name: list(network.parameters()) for name, network in run.model.extras.items()}
+    return run.model.parameters_by_role() | added
 
 
 def _gradient(term: Tensor, parameters: list[nn.Parameter]) -> Tensor:
@@ -66,7 +71,7 @@ def _draw_heat_map(norms: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.colors import LogNorm  # slow to import, and workers never draw
     from matplotlib.figure import Figure
 
-    groups = [group for group in _GROUPS if any(group in row for row in norms.values())]
+    groups = sorted({group for row in norms.values() for group in row})
     cells = np.array([[row.get(group, 0.0) for group in groups] for row in norms.values()])
     top = cells.max() or 1.0
     figure = Figure(figsize=(2.2 + 1.3 * len(groups), 1.2 + 0.6 * len(norms)), layout="constrained")
@@ -76,7 +81,7 @@ def _draw_heat_map(norms: dict[str, dict[str, float]], path: Path) -> None:
     for (row, column), value in np.ndenumerate(cells):
         colour = "white" if value > top / 30 else "black"
         axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(groups)), groups)
+    axes.set_xticks(range(len(groups)), groups, parse_math=False)
     axes.set_yticks(range(len(norms)), list(norms), parse_math=False)
     axes.set(xlabel="parameters", ylabel="loss term", title="Mean gradient norm")
     figure.savefig(path, dpi=120)

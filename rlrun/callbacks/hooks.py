@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.algos.attributes import ChangedAttributes
 from rlrun.algos.loss import Weighted
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
@@ -25,6 +26,7 @@ def overrides(callback: Callback, hook: str) -> bool:
 class Hooks:
     def __init__(self, callbacks: Mapping[str, Callback], run: Run) -> None:
         self.callbacks, self.run = callbacks, run
+        self._states: dict[str, Callback | ChangedAttributes] = dict(callbacks)
         ordered = sorted(callbacks.values(), key=lambda callback: callback.order)
         self.of: dict[str, list[Callable[..., Any]]] = {
             hook: [getattr(callback, hook) for callback in ordered if overrides(callback, hook)]
@@ -34,6 +36,10 @@ class Hooks:
     def call(self, hook: str, *arguments: Any) -> None:
         for method in self.of[hook]:
             method(self.run, *arguments)
+        if hook == "on_run_start":  # what that sets up, it sets up again on resume
+            for name, callback in self.callbacks.items():
+                if not overrides(callback, "state_dict"):
+                    self._states[name] = ChangedAttributes(callback, self.run.model.device)
 
     def postprocess(self, batch: Batch) -> Batch:
         for method in self.of["on_postprocess_trajectory"]:
@@ -56,11 +62,11 @@ class Hooks:
         }
 
     def state_dict(self) -> State:
-        return {name: callback.state_dict() for name, callback in self.callbacks.items()}
+        return {name: part.state_dict() for name, part in self._states.items()}
 
     def load_state_dict(self, state: State) -> None:
-        for name, callback in self.callbacks.items():
-            callback.load_state_dict(state[name])
+        for name, part in self._states.items():
+            part.load_state_dict(state[name])
 
 
 def _one_number(term: Any, name: str, on_loss: Callable[..., Any], batch: Batch) -> Tensor:

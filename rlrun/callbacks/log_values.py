@@ -1,21 +1,23 @@
 """`callbacks=[log_values]`"""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
 from rlrun.core.batch import Batch
+from rlrun.core.keys import Count, at_most
 from rlrun.core.records import State, Update
 
+Size = Annotated[Count, at_most(10**5)]
 _WIDEST_OBSERVATION = 64  # beyond this, a table cell is no place to read one
 
 
 class LogValues(Callback):
     """Saves the learner's values beside observation, action and reward, as the table `values`."""
 
-    def __init__(self, *, samples: int, rows: int) -> None:
+    def __init__(self, *, samples: Size, rows: Size) -> None:
         self.samples, self.rows = samples, rows
         self.table: dict[str, list[Any]] = {}
         self.next_sample = 0.0

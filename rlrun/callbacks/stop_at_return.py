@@ -3,13 +3,14 @@
 from rlrun.callbacks.callback import Callback
 from rlrun.callbacks.run import Run
 from rlrun.core.errors import Refusal
+from rlrun.core.keys import Real
 from rlrun.core.records import Evaluation
 
 
 class StopAtReturn(Callback):
     """Ends the run at the first evaluation whose mean return reaches the threshold."""
 
-    def __init__(self, *, threshold: float | None) -> None:
+    def __init__(self, *, threshold: Real | None) -> None:
         self.threshold = threshold
 
     def on_setup(self, run: Run) -> None:

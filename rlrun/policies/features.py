@@ -1,9 +1,8 @@
-"""Features for the softmax policy.
+"""The softmax policy's built-in features.
 
-The built-in ones use only what NumPy and torch both have, so that they can be exported.
+They use only what NumPy and torch both have, so that they can be exported.
 """
 
-from collections.abc import Callable, Mapping
 from itertools import chain, combinations, combinations_with_replacement, islice, product
 from types import ModuleType
 from typing import Any, Protocol
@@ -12,7 +11,6 @@ import numpy as np
 
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
-from rlrun.core.imports import resolve
 
 BUILT_IN = ("linear", "polynomial", "fourier")  # these take standardised observations
 MAX_FEATURES = 10_000
@@ -70,32 +68,6 @@ class Fourier:
         return xp.cos((xp.tanh(obs / 2) + 1) / 2 @ xp.asarray(self._frequencies))
 
 
-class HandMade:
-    """The user's function of raw observations: a dict of named columns, or one array."""
-
-    def __init__(self, function: Callable[[Array], Any], size: int, name: str) -> None:
-        self._function = function
-        # Two counts: a transposed result, or one for a single observation, could match either.
-        for rows in (size + 1, size + 2):
-            result = function(np.zeros((rows, size), np.float32))
-            if not _has_rows(result, rows):
-                raise Refusal(
-                    f"algo.features={name} must map an array of shape [rows, {size}] to one of "
-                    "shape [rows, features], or to a dict of named columns."
-                )
-        if isinstance(result, Mapping):
-            self.names = [str(key) for key in result]
-        else:
-            self.names = [f"feature{index}" for index in range(np.shape(result)[1])]
-
-    def __call__(self, obs: Array, xp: ModuleType = np) -> Array:
-        result = self._function(obs * 1)  # a copy, or writing to it would change the batch
-        if not isinstance(result, Mapping):
-            return xp.asarray(result)
-        zeros = xp.zeros_like(obs[:, 0])  # spreads a constant over the rows
-        return xp.stack([zeros + column for column in result.values()], -1)
-
-
 def cartpole(obs: Array) -> dict[str, Any]:
     """CartPole's four readings, each over a typical size, and where the pole is heading.
 
@@ -114,15 +86,7 @@ def cartpole(obs: Array) -> dict[str, Any]:
 def make_features(name: str, size: int, degree: int) -> Features:
     if name == "linear":
         return Linear(size)
-    if name in ("polynomial", "fourier"):
-        return Polynomial(size, degree) if name == "polynomial" else Fourier(size, degree)
-    return HandMade(resolve(name, "algo.features"), size, name)
-
-
-def _has_rows(result: Any, rows: int) -> bool:
-    if isinstance(result, Mapping):
-        return bool(result) and all(np.shape(x) in [(rows,), ()] for x in result.values())
-    return np.ndim(result) == 2 and len(result) == rows
+    return Polynomial(size, degree) if name == "polynomial" else Fourier(size, degree)
 
 
 def _with_bias(x: Array, xp: ModuleType) -> Array:

@@ -10,8 +10,10 @@ from typing import Any
 
 # Modules that are gone, each with those that now hold its names.
 MOVED: dict[str, list[str]] = {
+    "tracking.courier": ["tracking.sender"],
+    "workers.orphans": ["core.keeper"],
     "api": [],
-    "api.build": ["wiring.build"],
+    "api.build": ["wiring.build", "wiring.actors"],
     "api.build_algorithm": ["wiring.algorithm"],
     "api.build_envs": ["wiring.envs"],
     "api.build_replay": ["wiring.replay"],
@@ -37,6 +39,10 @@ MOVED: dict[str, list[str]] = {
 }
 # Single names, as module:name.
 RENAMED = {
+    "algos.targets:Follower": "algos.targets:TargetUpdater",
+    "algos.update:GradientOnly": "training.a3c:GradientOnly",
+    "policies.features:HandMade": "policies.own_features:HandMade",
+    "training.actors:GradientActor": "training.a3c:GradientActor",
     "algos.impala:Impala": "algos.impala:IMPALA",
 }
 

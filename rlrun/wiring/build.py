@@ -15,6 +15,7 @@ from rlrun.config.run_config import RunConfig
 from rlrun.core.interfaces import Workers
 from rlrun.core.seeding import stream
 from rlrun.experience.collector import Collector
+from rlrun.models.contracts import check_parts
 from rlrun.training import a3c, global_rng
 from rlrun.training.actors import RolloutActor
 from rlrun.training.clock import Clock
@@ -42,7 +43,10 @@ class Built:
         self.loop.run._records = records
 
 
-def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Built:
+def build(
+    config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1, *, is_new: bool = True
+) -> Built:
+    """A run that `is_new` must also pass the checks that are younger than some stored ones."""
     values = config.values
     device = learning_device(values["device"])
     global_rng.seed_all(stream(values["seed"], "global"))
@@ -57,6 +61,7 @@ def build(config: RunConfig, cleanup: ExitStack, parallel_jobs: int = 1) -> Buil
     notices = [f"global state: {pool.state_source}"] if pool.state_source else []
 
     algorithm = build_algorithm(config, pool.spec, device)
+    notices += check_parts(algorithm.model) if is_new else []
     callbacks = build_callbacks(values["callbacks"])
     loop_class, step_class, actor_class = _division_of_work(values, algorithm, callbacks, notices)
     learner, hooks, metrics = hooked_learner(values, pool, algorithm, callbacks, step_class)

@@ -145,3 +145,19 @@ def test_memory_stays_flat_over_ten_thousand_updates():
     for _ in range(10_000):
         started.learn(batch)
     assert live_tensors() <= early
+
+
+def mean_real_value(output):
+    assert output.valid[..., 0].T.tolist() == [[True, True, True], [True, False, False]]
+    return output.value[output.valid].mean()
+
+
+def test_an_own_loss_is_told_the_padding_and_is_logged_with_and_without_its_weight():
+    long, short = np.eye(4, dtype=np.float32)[:3], np.eye(4, dtype=np.float32)[3:]
+    extra = {"observations": [long.tolist(), short.tolist()], "weight": 0.25}
+    started = with_extra("a2c", Chain, extra | {"loss": name_of(mean_real_value)}, {}, "model=gru")
+    alone = [started.scramble().model(long[:, None]).value, started.model(short).value]
+    expected = torch.cat(alone).mean().item()
+    metrics = started.rounds(1).metrics()
+    assert metrics["loss_unweighted/extra"] == pytest.approx(expected, abs=1e-6)
+    assert metrics["loss/extra"] == pytest.approx(0.25 * expected, abs=1e-6)

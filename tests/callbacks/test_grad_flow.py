@@ -84,3 +84,16 @@ def test_the_heat_map_is_saved_whatever_a_term_is_called(tmp_path):
     started.rounds(1).loop.hooks.call("on_run_end")
     assert artifacts == [tmp_path / "grad_flow.png"]
     assert matplotlib.image.imread(artifacts[0]).std() > 0.05
+
+
+class Wide(torch.nn.Linear):
+    def __init__(self, space):
+        super().__init__(space.shape[0], 32)
+
+
+def test_networks_of_different_kinds_and_a_callbacks_own_are_told_apart():
+    words = ["model.actor.cell=gru", f"model.critic.encoder._target_={__name__}.Wide"]
+    started = start("ppo", Noise, EVERY_STEP, *words, "callbacks=[grad_flow,curiosity]").rounds(1)
+    reached = {key[5:] for key, x in started.metrics().items() if key[:5] == "grad/" and x}
+    own = {"curiosity_forward/curiosity", "curiosity_inverse/curiosity"}
+    assert reached == {"policy/actor", "value/critic", *own}

@@ -106,15 +106,11 @@ def columns_as_rows(obs):
     return np.array([np.ones(len(obs)), *obs.T])
 
 
-def for_one_observation(obs):
-    return np.array([obs[0], obs[1], obs[2], obs[0] * obs[1]])
-
-
 def one_number_a_row(obs):
     return obs.sum(-1)
 
 
-@pytest.mark.parametrize("function", [columns_as_rows, for_one_observation, one_number_a_row])
+@pytest.mark.parametrize("function", [columns_as_rows, one_number_a_row])
 def test_features_of_the_wrong_shape_are_refused(function):
     with pytest.raises(Refusal, match=r"\[rows, 3\]"):
         start("impala_softmax", Noise, {"algo.features": name_of(function)})

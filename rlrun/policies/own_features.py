@@ -1,0 +1,216 @@
+"""The user's feature function, of the observation or of observation and action.
+
+It may be written for one observation or for many, and for the env's own types or for flat rows.
+Trying it on a few made-up observations tells which.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from rlrun.core.batch import Array
+from rlrun.core.errors import Refusal, RunError
+from rlrun.core.spec import ObsSpec, Part
+from rlrun.envs.spaces import assemble
+from rlrun.models.structure import categories
+
+NETWORK_ARGUMENT = "features"  # a function that names it gets the value network's
+_TRIAL_ROWS = 5
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """A row is an agent's pixels and vector, its id, and last the value network's features."""
+
+    obs: ObsSpec
+    ids: int
+    network: int
+    space: Any  # None where the rows are of agents whose spaces differ
+    parts: Sequence[Part] = ()
+
+    @property
+    def flat_size(self) -> int:
+        return self.obs.size + self.ids
+
+    def leaves(self, rows: Array) -> list[Array]:
+        """Each leaf of the space, led by `[rows]`. NumPy's get the env's dtype."""
+        found = []
+        for part, columns in self._columns():
+            leaf, x = part.space, rows[:, columns]
+            if sizes := categories(leaf):
+                ends = np.cumsum(sizes).tolist()
+                starts = np.ravel(leaf.start).tolist()
+                values = [
+                    x[:, end - size : end].argmax(1) + start
+                    for end, size, start in zip(ends, sizes, starts, strict=True)
+                ]
+                x = values[0] if isinstance(leaf, Discrete) else _stacked(values)
+            elif part.image is not None:
+                x = _as_declared(x.reshape(-1, *self.obs.images[part.image].shape), leaf.shape)
+            x = x.reshape(-1, *leaf.shape)
+            found.append(x.astype(leaf.dtype) if isinstance(x, np.ndarray) else x)
+        return found
+
+    def examples(self) -> Array:
+        """Rows that the space allows, and near 0 where it allows that."""
+        rng = np.random.default_rng(0)
+        rows = np.zeros((_TRIAL_ROWS, self.flat_size + self.network), np.float32)
+        rows[:, self.flat_size :] = rng.random((_TRIAL_ROWS, self.network))
+        rows[:, self.obs.size : self.obs.size + min(self.ids, 1)] = 1
+        if self.space is None:
+            rows[:, : self.obs.size] = rng.random((_TRIAL_ROWS, self.obs.size))
+        for part, columns in self._columns():
+            leaf, x = part.space, rows[:, columns]
+            if sizes := categories(leaf):
+                values = rng.integers(sizes, size=(_TRIAL_ROWS, len(sizes)))
+                np.put_along_axis(x, values + np.cumsum(sizes) - sizes, 1, 1)
+            elif isinstance(leaf, Box) and part.image is None and leaf.dtype.kind == "f":
+                low, high = leaf.low.ravel(), leaf.high.ravel()
+                x[:] = np.clip(np.clip(0, low, high) + rng.uniform(-0.1, 0.1, x.shape), low, high)
+            else:
+                x[:] = rng.integers(2, size=x.shape)
+                if isinstance(leaf, Box) and part.image is None:
+                    x[:] = x.clip(leaf.low.ravel(), leaf.high.ravel())
+        return rows
+
+    def _columns(self) -> Iterator[tuple[Part, slice]]:
+        ends = np.cumsum([0, *(image.size for image in self.obs.images)]).tolist()
+        for part in self.parts:
+            if part.image is None:
+                yield part, slice(ends[-1] + part.start, ends[-1] + part.start + part.size)
+            else:
+                yield part, slice(ends[part.image], ends[part.image + 1])
+
+
+class HandMade:
+    """`[rows, features]`; or `[rows, actions, features]`, given the env's `actions`."""
+
+    def __init__(
+        self, function: Callable[..., Any], layout: RowLayout, name: str, actions: Sequence[Any]
+    ) -> None:
+        self._function, self._layout, self._name, self._actions = function, layout, name, actions
+        # Flat rows come first, for functions that were written when there was nothing else.
+        is_flat_only = layout.space is None
+        ways = [(False, True)] if is_flat_only or not (actions or layout.obs.images) else []
+        ways += [(not is_flat_only, True), (not is_flat_only, False)]
+        fitting, faults = [], {}
+        for way in dict.fromkeys(ways):
+            self._in_own_types, self._takes_many = way
+            try:
+                fitting.append((not self._treats_rows_apart(), len(fitting), way, self.names))
+            except Exception as error:  # the user's code, given what it may not expect
+                faults["many" if self._takes_many else "one"] = f"{type(error).__name__}: {error}"
+            if fitting and not fitting[-1][0]:
+                break
+        if not fitting:
+            raise Refusal(
+                f"algo.features={name} must map one observation to a vector or a dict of numbers; "
+                f"or many, as [rows, {layout.flat_size}] or as the env's own types led by [rows], "
+                "to [rows, features] or a dict of columns. "
+                + " ".join(f"Given {count}: {fault}." for count, fault in faults.items())
+            )
+        *_, (self._in_own_types, self._takes_many), self.names = min(fitting)
+
+    def __call__(self, obs: Array, xp: ModuleType = np) -> Array:
+        try:
+            return self._features(obs, xp)
+        except _WrongShape as fault:
+            raise RunError(f"algo.features={self._name}: {fault}.") from None
+
+    def _treats_rows_apart(self) -> bool:
+        """Two counts of rows: a transposed result could match either one by chance."""
+        rows = self._layout.examples()
+        self.names: list[str] = []
+        with warnings.catch_warnings(action="ignore"):
+            whole, rest = self._features(rows, np), self._features(rows[1:], np)
+        return bool(np.allclose(whole[1:], rest, atol=1e-6, equal_nan=True))
+
+    def _features(self, rows: Array, xp: ModuleType) -> Array:
+        if not self._actions:
+            return self._for_action(rows, (), xp)
+        return xp.stack([self._for_action(rows, (one,), xp) for one in self._actions], 1)
+
+    def _for_action(self, rows: Array, action: tuple[Any, ...], xp: ModuleType) -> Array:
+        layout, rows = self._layout, rows * 1  # a copy, or writing to it would change the batch
+        leaves = layout.leaves(rows) if self._in_own_types else [rows[:, : layout.flat_size]]
+        space = layout.space if self._in_own_types else None
+        more = {NETWORK_ARGUMENT: rows[:, layout.flat_size :]} if layout.network else {}
+        if self._takes_many:
+            zeros = xp.zeros_like(rows[:, 0])
+            repeated = [_for_each_row(one, zeros, xp) for one in action]
+            result = self._function(assemble(space, iter(leaves)), *repeated, **more)
+            return self._table(result, zeros, xp)
+        results = [
+            self._function(
+                assemble(space, (leaf[row] for leaf in leaves)),
+                *action,
+                **{name: x[row] for name, x in more.items()},
+            )
+            for row in range(len(rows))
+        ]
+        return xp.stack([self._table(result, np.zeros(()), np) for result in results])
+
+    def _table(self, result: Any, zeros: Array, xp: ModuleType) -> Array:
+        """One result, with its features on the last axis. `zeros` has its leading shape."""
+        lead = tuple(zeros.shape)
+        if isinstance(result, Mapping):
+            shapes = {tuple(np.shape(column)) for column in result.values()} if xp is np else {()}
+            if not result or not shapes <= {lead, ()}:
+                raise _WrongShape(f"its dict has columns of the shapes {sorted(shapes)}")
+            names = [str(key) for key in result]
+            table = xp.stack([zeros + column for column in result.values()], -1)
+        else:
+            table = np.asarray(result, float) if xp is np else result
+            if table.ndim != len(lead) + 1 or table.shape[:-1] != lead or not table.shape[-1]:
+                raise _WrongShape(f"it returned the shape {tuple(table.shape)}")
+            names = [f"feature{index}" for index in range(table.shape[-1])]
+        self.names = self.names or names
+        if names != self.names:
+            raise _WrongShape(f"it gave {names[:8]} where it first gave {self.names[:8]}")
+        return table
+
+
+class _WrongShape(Exception):
+    pass
+
+
+def wants(function: Callable[..., Any]) -> tuple[bool, bool]:
+    """Whether it takes an action, and whether it takes the value network's features."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # NumPy's own, say
+        return False, False
+    others = list(parameters.values())[1:]
+    named = [x for x in others if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+    required = {x.name for x in named if x.default is x.empty}
+    return bool(required - {NETWORK_ARGUMENT}), NETWORK_ARGUMENT in required
+
+
+def _stacked(columns: list[Array]) -> Array:
+    if isinstance(columns[0], np.ndarray):
+        return np.stack(columns, 1)
+    return torch.stack(columns, 1)
+
+
+def _as_declared(pixels: Array, shape: tuple[int, ...]) -> Array:
+    """Undoes the padding to another agent's image, and the joining of frames with colours."""
+    if len(shape) <= 3:
+        return pixels[(slice(None), *map(slice, shape))]
+    frames, rows, columns, colours = shape
+    return pixels.reshape(-1, frames, colours, rows, columns).swapaxes(2, 3).swapaxes(3, 4)
+
+
+def _for_each_row(action: Any, zeros: Array, xp: ModuleType) -> Any:
+    if isinstance(action, Mapping):
+        return {key: _for_each_row(part, zeros, xp) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return tuple(_for_each_row(part, zeros, xp) for part in action)
+    one = xp.asarray(np.asarray(action))
+    return xp.zeros_like(zeros, dtype=one.dtype).reshape(-1, *[1] * one.ndim) + one
