@@ -1,4 +1,5 @@
 id: ALE/Pong-v5  # set env.id for another game
+model: cnn
 requires:
   ale_py: ale-py
   cv2: opencv-python-headless

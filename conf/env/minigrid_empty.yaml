@@ -1,4 +1,5 @@
 id: MiniGrid-Empty-8x8-v0  # set env.id for another MiniGrid task
+model: cnn
 requires:
   minigrid: minigrid
 wrappers:

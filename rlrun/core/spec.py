@@ -95,8 +95,9 @@ class EnvSpec:
     state: ObsSpec | None = field(default=None, compare=False)
     state_per_agent: bool = False
     state_at_reset: bool = True  # if False, the state of an episode's first row is unknown: zeros
-    # Gymnasium spaces: what each agent sees, with no mask, text or state; and one piece of state.
+    # Gymnasium spaces: what each agent sees (no mask, text or state) and does; one piece of state.
     observation_spaces: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    action_spaces: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     state_space: Any = field(default=None, compare=False, repr=False)
     observation_parts: tuple[tuple[Part, ...], ...] = field(default=(), compare=False, repr=False)
     state_parts: tuple[Part, ...] = field(default=(), compare=False, repr=False)

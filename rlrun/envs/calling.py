@@ -55,6 +55,21 @@ def refusing(subject: str) -> Iterator[None]:
         raise Refusal(f"{subject} failed with {type(error).__name__}: {cause}") from error
 
 
+@contextmanager
+def another_copy(subject: str) -> Iterator[None]:
+    """Around the making of an env, of which one copy has been made without fault."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+        if "eval.borrow" in cause:
+            raise
+        raise Refusal(
+            f"{subject}: making another copy failed, with {cause.rstrip('.')}. If only one copy "
+            "can exist at a time, use num_envs=1 eval.borrow=true."
+        ) from error
+
+
 def construct(
     function: Callable[..., Any], kwargs: Mapping[str, Any], subject: str, signature_of: Any = None
 ) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlrun.core.errors import RunError
 from rlrun.envs.calling import nearest
-from rlrun.envs.layers import kind, layers
+from rlrun.envs.layers import holder_of_envs, layers
 
 MOST_CHANGES = 10_000
 log = logging.getLogger("rlrun")
@@ -26,9 +26,7 @@ class Change(NamedTuple):
     def apply(self, env: Any) -> list[Any]:
         """One result for each env: a vector env may hold several."""
         args, kwargs = deepcopy((self.args, self.kwargs))
-        inner = layers(env)[-1]
-        holds_envs = kind(env) == "vector" and hasattr(inner, "set_attr")
-        if holds_envs and all(inner.call("has_wrapper_attr", self.name)):
+        if (inner := holder_of_envs(env, self.name)) is not None:
             if self.is_set:
                 inner.set_attr(self.name, [deepcopy(args[0]) for _ in range(inner.num_envs)])
                 return []

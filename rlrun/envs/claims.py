@@ -7,9 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlrun.core.batch import Array
+from rlrun.core.errors import Refusal
 from rlrun.core.spec import ImageSpec
 from rlrun.envs.codec import Codec
 from rlrun.envs.observations import ObservationLayout, visible_space
+from rlrun.envs.pool import EnvPool
 from rlrun.envs.spaces import label, leaf_value, leaves
 
 LOOKS = 64  # at observations, before their scale is judged
@@ -30,8 +32,13 @@ def space_difference(one: Any, other: Any, *, bounds: bool) -> str | None:
     return None if facts(one) == facts(other) else f"{other} in place of {one}"
 
 
-def codec_difference(one: Codec, other: Codec) -> str | None:
-    """Why a policy made for `one` does not fit `other`, if it does not."""
+def require_fit(pool: EnvPool, codec: Codec, subject: str) -> None:
+    """Refuses envs that a policy made for `codec` does not fit."""
+    if difference := _codec_difference(codec, pool.codec):
+        raise Refusal(f"{subject} has {difference}. One policy cannot serve both.")
+
+
+def _codec_difference(one: Codec, other: Codec) -> str | None:
     if one.agents != other.agents:
         return f"the agents {other.agents} in place of {one.agents}"
     for a, b in zip(one.action_layouts, other.action_layouts, strict=True):
@@ -40,6 +47,8 @@ def codec_difference(one: Codec, other: Codec) -> str | None:
     for c, d in zip(one.observation_layouts, other.observation_layouts, strict=True):
         if difference := space_difference(c.space, d.space, bounds=c.spec != d.spec):
             return f"the observation space {difference}"
+    if one.spec.obs != other.spec.obs:
+        return f"its observations laid out as {other.spec.obs} in place of {one.spec.obs}"
     return None
 
 

@@ -63,6 +63,7 @@ class Codec:
             state_per_agent=bool(state and state.per_agent),
             state_at_reset=state is None or state.at_reset,
             observation_spaces=tuple(observation_spaces),
+            action_spaces=tuple(action_spaces),
             observation_parts=tuple(layout.parts for layout in self.observation_layouts),
             state_space=shown.space if shown else None,
             state_parts=shown.parts if shown else (),

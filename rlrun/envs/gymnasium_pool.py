@@ -60,7 +60,7 @@ class GymnasiumPool(LoopedPool):
 
         next_obs = self._observe_many(self._indices, observations, infos, ended)
         outcome = Outcome(next_obs, self._score(rewards), self._nobody, self._nobody, {}, [], [])
-        if self._options.info_keys:
+        if self.options.info_keys:
             outcome.extras = self._extras({(index, 0): info for index, info in enumerate(infos)})
         if before:
             for index, (after, *rest) in enumerate(map(deepcopy, results)):

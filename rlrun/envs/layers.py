@@ -29,6 +29,23 @@ def kind(env: Any) -> str:
     return "parallel" if callable(getattr(env, "action_space", None)) else ""
 
 
+def holder_of_envs(env: Any, name: str) -> Any:
+    """The Sync or Async vector env within, if each env inside that has the attribute."""
+    inner = layers(env)[-1]
+    holds_envs = isinstance(inner, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv)
+    return inner if holds_envs and all(inner.call("has_wrapper_attr", name)) else None
+
+
+def attribute(env: Any, name: str) -> Any:
+    """From the outermost layer that has it, or None. A vector env gives that of one env."""
+    for layer in layers(env):
+        for known in (f"single_{name}", name):
+            if hasattr(layer, known):
+                return getattr(layer, known)
+    holder = holder_of_envs(env, name)
+    return None if holder is None else holder.call("get_wrapper_attr", name)[0]
+
+
 def envpool_config(env: Any) -> Mapping[str, Any] | None:
     """The settings of an EnvPool env; None for any other."""
     inner = layers(env)[-1]

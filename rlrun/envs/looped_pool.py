@@ -13,7 +13,8 @@ from rlrun.envs.claims import space_difference
 from rlrun.envs.codec import LOST_MASK
 from rlrun.envs.episodes import Ending
 from rlrun.envs.layers import emulator, time_limit, wrapper_warnings
-from rlrun.envs.pool import EnvPool, PoolOptions
+from rlrun.envs.local_pool import LocalPool
+from rlrun.envs.pool import PoolOptions
 from rlrun.envs.scores import Score, scorekeeper, states_a_learning_reward
 from rlrun.envs.spaces import Mismatch, numbers, pick
 
@@ -22,7 +23,7 @@ MOST_STEPS_TO_FINISH = 1_000_000
 STEP_RESULT = "step() must return (observation, reward, terminated, truncated, info)."
 
 
-class LoopedPool(EnvPool):
+class LoopedPool(LocalPool):
     def __init__(self, envs: list[Any], ids: Sequence[int], options: PoolOptions) -> None:
         super().__init__(envs, ids, options)
         self._indices = range(len(envs))
@@ -164,7 +165,7 @@ class LoopedPool(EnvPool):
     def _extras(self, infos: Mapping[tuple[int, int], Mapping[str, Any]]) -> dict[str, Array]:
         """The `info_keys` as float32, from the info of each (env, agent) that acted."""
         extras: dict[str, Array] = {}
-        for key in self._options.info_keys:
+        for key in self.options.info_keys:
             for place, info in infos.items():
                 try:
                     if (found := pick(info, key)) is None:

@@ -13,10 +13,11 @@ import numpy as np
 from rlrun.core.errors import Refusal
 from rlrun.core.imports import find_modules_in_working_directory, resolve
 from rlrun.core.seeding import stream
-from rlrun.envs.calling import construct, nearest, parameters, refusing
+from rlrun.envs.calling import another_copy, construct, nearest, parameters, refusing
 from rlrun.envs.gymnasium_pool import GymnasiumPool
 from rlrun.envs.images import ImageRule
 from rlrun.envs.layers import envpool_config, kind, layers
+from rlrun.envs.local_pool import LocalPool
 from rlrun.envs.lookup import Maker, find_maker
 from rlrun.envs.pettingzoo_pool import PettingZooPool
 from rlrun.envs.pool import EnvPool, PoolOptions
@@ -31,6 +32,10 @@ __all__ = ["EnvPool", "make_envs"]
 _IMPORTED: dict[str, Surroundings] = {}
 
 
+class WrongCount(Refusal):
+    """A vector env has another number of envs than was asked for."""
+
+
 def make_envs(
     config: Mapping[str, Any],
     ids: Sequence[int],
@@ -39,7 +44,7 @@ def make_envs(
     purpose: str = "train",
     with_state: bool = False,
     render: bool = False,
-) -> EnvPool:
+) -> LocalPool:
     """One env for each of `ids`, already reset. Raises Refusal if the config cannot be served."""
     env_id, subject = str(config["id"]), f"env={config['id']}"
     options = pool_options(config, seed, purpose, with_state)
@@ -61,7 +66,8 @@ def make_envs(
         while len(envs) < len(ids) and not (envs and kind(envs[0]) == "vector"):
             with (surroundings := Surroundings(imported.changed)):
                 if envs:
-                    made.append(construct(maker.function, kwargs, subject, maker.constructor))
+                    with another_copy(subject):
+                        made.append(construct(maker.function, kwargs, subject, maker.constructor))
                 else:
                     made.append(_first_env(maker, kwargs, subject, len(ids), native_seed))
                 envs.append(made[-1])
@@ -80,7 +86,7 @@ def make_envs(
     return pool
 
 
-def pool_of(envs: list[Any], ids: Sequence[int], options: PoolOptions) -> EnvPool:
+def pool_of(envs: list[Any], ids: Sequence[int], options: PoolOptions) -> LocalPool:
     """Resets envs that exist, and makes a pool of them."""
     pools: dict[str, Any] = {
         "single": GymnasiumPool,
@@ -89,7 +95,7 @@ def pool_of(envs: list[Any], ids: Sequence[int], options: PoolOptions) -> EnvPoo
     }
     try:
         with options.surroundings:
-            pool: EnvPool = pools[kind(envs[0])](envs, ids, options)
+            pool: LocalPool = pools[kind(envs[0])](envs, ids, options)
             return pool
     except NeedsAStep:
         trial = pool_of(envs, ids, replace(options, with_state=False, purpose="trial", log_info=()))
@@ -164,10 +170,10 @@ def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, s
         try:
             env = _overheard(function, {"num_envs": count, **seeded, **kwargs}, subject)
         except Refusal as error:
-            raise (Refusal(f"{wrong_count} {error}") if made != count else error) from None
+            raise (WrongCount(f"{wrong_count} {error}") if made != count else error) from None
     if env_count(env) != count:
         env.close()
-        raise Refusal(f"{wrong_count} Let it take num_envs, and leave that out of env.kwargs.")
+        raise WrongCount(f"{wrong_count} Let it take num_envs, and leave that out of env.kwargs.")
     batch_size = (envpool_config(env) or {}).get("batch_size")
     if (batch_size or getattr(layers(env)[-1], "batch_size", None) or count) != count:
         env.close()

@@ -95,7 +95,7 @@ class PettingZooPool(LoopedPool):
         stepped = [self._step_env(index, action[index], outcome) for index in self._indices]
         rows, infos = zip(*stepped, strict=True)
         outcome.next_obs = self._check_obs(Obs.stack(rows), self._indices)
-        if self._options.info_keys:
+        if self.options.info_keys:
             outcome.extras = self._extras(
                 {
                     (index, position): {

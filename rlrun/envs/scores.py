@@ -1,6 +1,7 @@
 """The task's own score and episodes, as they are beneath an env's wrappers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from rlrun.envs.layers import kind, layers
+from rlrun.envs.pool import EnvPool
 
 Score = dict[Any, float]  # by agent; a Gymnasium env's one agent is None
 
@@ -112,3 +114,14 @@ def states_a_learning_reward(env: Any) -> bool:
     names = [type(layer).__name__ for layer in layers(env)]
     recorder = next((i for i, name in enumerate(names) if name == "RecordEpisodeStatistics"), None)
     return recorder is not None and any(name in _FOR_LEARNING for name in names[recorder:])
+
+
+@contextmanager
+def whole_games(pool: EnvPool, wanted: bool) -> Iterator[None]:
+    """Gymnasium's AtariPreprocessing can start a new game at each lost life; here it does not."""
+    by_lives = wanted and pool.attribute("terminal_on_life_loss")
+    if by_lives:
+        pool.set("terminal_on_life_loss", False)
+    yield
+    if by_lives:
+        pool.set("terminal_on_life_loss", True)

@@ -18,8 +18,9 @@ from rlrun.envs.calling import parameters
 from rlrun.envs.codec import LATE_MASK, LOST_MASK, NO_ACTION, find_mask
 from rlrun.envs.episodes import Ending
 from rlrun.envs.layers import envpool_config
+from rlrun.envs.local_pool import LocalPool
 from rlrun.envs.looped_pool import with_rows
-from rlrun.envs.pool import EnvPool, PoolOptions
+from rlrun.envs.pool import PoolOptions
 from rlrun.envs.scores import Score
 from rlrun.envs.spaces import Mismatch, numbers, pick
 from rlrun.envs.state import MASK_KEY, joined_state
@@ -31,7 +32,7 @@ def env_count(env: Any) -> int:
     return int(getattr(env, "num_envs", None) or len(env))
 
 
-class VectorPool(EnvPool):
+class VectorPool(LocalPool):
     """The env is seeded once, so a resumed run replays every action since then."""
 
     def __init__(self, envs: list[Any], ids: Sequence[int], options: PoolOptions) -> None:
@@ -72,7 +73,7 @@ class VectorPool(EnvPool):
     def _first_env_state(self) -> Any:
         states = super()._first_env_state()
         if states is not None and self._mode is AutoresetMode.SAME_STEP:
-            if self._options.state_source == "auto":
+            if self.options.state_source == "auto":
                 return None
             raise Mismatch(
                 "With same-step autoreset, env.state() cannot give an episode's final state. "
@@ -132,7 +133,7 @@ class VectorPool(EnvPool):
             self._episodes.started[~acted[:, 0]] += 1
         reward = exact.astype(np.float32)
         self._check_finite(reward, "reward", self._indices)
-        gains = self._scores.gains if self._options.inner_score else None
+        gains = self._scores.gains if self.options.inner_score else None
         fits = gains is not None and gains.size == exact.size
         self._episodes.returns += np.where(acted, gains.reshape(acted.shape), 0) if fits else exact
         over = ended[:, 0]
@@ -147,7 +148,7 @@ class VectorPool(EnvPool):
             next_obs = with_rows(next_obs, finished, self._observe_finals(finals, info))
         else:
             next_obs = self.obs = self._observe(batch, info, self._all, over, ~acted[:, 0])
-        extras = {key: self._extra(key, step_info, acted) for key in self._options.info_keys}
+        extras = {key: self._extra(key, step_info, acted) for key in self.options.info_keys}
         outcome = Outcome(next_obs, reward, terminated, ended ^ terminated, extras, [], [])
         if before:
             after = {**dict(enumerate(self._split(batch))), **deepcopy(finals or {})}

@@ -1,53 +1,120 @@
-"""`rlrun eval`: a saved policy's greedy returns. It adds no point to the run's curves."""
+"""`rlrun eval`: a saved policy's returns. It adds no point to the run's curves."""
 
 import math
-from contextlib import closing
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any, Literal
 
 from scipy.special import stdtrit
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from rlrun.config.command_options import command_options
+from rlrun.config.resuming import overridden
 from rlrun.core.errors import Refusal
+from rlrun.core.keys import Flag, Whole, declared
 from rlrun.core.records import Evaluation
+from rlrun.envs.claims import require_fit
+from rlrun.envs.keys import EvalKeys
+from rlrun.envs.local_pool import LocalPool
 from rlrun.models.model import Model
 from rlrun.runs.load import Saved, load_saved
-from rlrun.runs.video import MAX_FRAMES, record, require_video_extra
+from rlrun.runs.video import MAX_FRAMES, record, refusing_to_render, require_video_extra
 from rlrun.training import global_rng
-from rlrun.wiring.envs import build_evaluator, evaluation_pool
+from rlrun.wiring.envs import (
+    FreshEnvs,
+    borrowed,
+    evaluation_config,
+    evaluation_pool,
+    evaluation_width,
+    evaluator_on,
+)
 from rlrun.wiring.machine import torch_settings
+
+_EVAL_KEYS = {
+    name: key.kind for name, key in declared(EvalKeys).items() if name not in ("every", "env")
+}
+_OPTIONS = {**_EVAL_KEYS, "video": Flag, "checkpoint": Literal["final", "best"], "seed": Whole}
+_ENV_WORD = re.compile(r"\+*(?:eval\.)?(env\..*)", re.DOTALL)
 
 
 def evaluate(
-    run: str,
+    run: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
     *,
     episodes: int | None = None,
     video: bool = False,
     checkpoint: str = "final",
     seed: int | None = None,
 ) -> Evaluation:
-    """With the run's own `episodes` and `seed`, these are the episodes that training evaluated."""
+    """`overrides` are the words of `rlrun eval`, such as `greedy=false` or `env.kwargs.x=2`.
+
+    With none, these are the episodes that training evaluated.
+    """
+    given = [f"{k}={v}" for k, v in {"episodes": episodes, "seed": seed}.items() if v is not None]
+    options, env_words = _read(overrides if isinstance(overrides, str) else [*given, *overrides])
+    video, checkpoint = options.pop("video", video), options.pop("checkpoint", checkpoint)
     if video:
         require_video_extra()
     saved = load_saved(run, checkpoint)
     _lay_out_as_in_training(saved.policy.model)
-    values = saved.config.values
-    seed = values["seed"] if seed is None else seed
+    values = (overridden(saved.config, env_words) if env_words else saved.config).values
+    seed = int(options.pop("seed", values["seed"]))
+    values = {**values, "eval": values["eval"] | options}
+    changes = [word.removeprefix("eval.") for word in env_words]
+    name = f"{checkpoint}_seed{seed}{'_changed' if changes else ''}.mp4"
+    path = saved.folder / "videos" / name if video else None
     with torch_settings(), global_rng.restored():
-        evaluator = build_evaluator(values, saved.policy, _checked_time_limit(saved, seed), seed)
-        path = saved.folder / "videos" / f"{checkpoint}_seed{seed}.mp4"
-        # First, so that an env that cannot render is refused before a long evaluation.
-        frames = record(values, evaluator, path) if video else 0
-        evaluation = evaluator(values["eval"]["episodes"] if episodes is None else episodes)
-    assert evaluation is not None
+        evaluation, frames = _play(saved, values, seed, path)
 
-    env, steps = saved.config.choices["env"], saved.policy.steps
-    print(f"The {checkpoint} policy, at {steps:,} steps, on {env} with seed {seed}")
+    env, steps = " ".join([saved.config.choices["env"], *changes]), saved.policy.steps
+    manner = "" if values["eval"]["greedy"] else ", sampling its actions"
+    manner += f", with epsilon {epsilon:g}" if (epsilon := values["eval"]["epsilon"]) else ""
+    print(f"The {checkpoint} policy, at {steps:,} steps, on {env} with seed {seed}{manner}")
     print(summary(evaluation), flush=True)
-    if video:
+    if path:
         cut = f" (the first {MAX_FRAMES:,} steps)" if frames == MAX_FRAMES else ""
         print(f"  video:         {path}{cut}", flush=True)
         _log_video(saved.folder, path)
     return evaluation
+
+
+def _read(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The checked options, and the words that change the env."""
+    if isinstance(words, str):
+        raise Refusal(f"Overrides are a list of strings. Write {words.split()!r}.")
+    for word in words:
+        if word.startswith("env="):
+            raise Refusal(f"rlrun eval keeps the run's env file. Write env.id={word[4:]}.")
+    env_words = [f"eval.{found[1]}" for word in words if (found := _ENV_WORD.fullmatch(word))]
+    others = [word for word in words if not _ENV_WORD.fullmatch(word)]
+    return command_options("eval", others, _OPTIONS), env_words
+
+
+def _play(
+    saved: Saved, values: Mapping[str, Any], seed: int, video: Path | None
+) -> tuple[Evaluation, int]:
+    """The evaluation, and the number of frames filmed."""
+    env, borrows = evaluation_config(values) | {"processes": 0}, values["eval"]["borrow"]
+    ids = range(min(evaluation_width(values), values["num_envs"]) if borrows else 1)
+    with ExitStack() as cleanup:
+        with refusing_to_render(env["id"], video is not None):
+            pool = evaluation_pool(env, ids, seed, values["num_envs"], render=video is not None)
+        cleanup.callback(pool.close)
+        subject = f"The env has changed since this run was trained: {env['id']}"
+        require_fit(pool, saved.codec, subject)
+        assert isinstance(pool, LocalPool)
+        source = borrowed(values, pool, seed, gives_back=False)
+        evaluator = evaluator_on(source, values, saved.policy, seed, most=len(pool.ids))
+        frames = record(evaluator, video) if video else 0
+        if not borrows:
+            pool.close()
+            evaluator = evaluator_on(FreshEnvs(values, seed), values, saved.policy, seed)
+        evaluation = evaluator(values["eval"]["episodes"])
+    assert evaluation is not None
+    return evaluation, frames
 
 
 def summary(evaluation: Evaluation) -> str:
@@ -67,6 +134,8 @@ def summary(evaluation: Evaluation) -> str:
         f"  spread:        std {_number(evaluation.std if lowest < highest else 0)}, "
         f"min {_number(lowest)}, max {_number(highest)}\n"
         f"  95% interval:  {interval}"
+        + "".join(f"\n  info/{key}:  {_number(mean)}" for key, mean in evaluation.info.items())
+        + (f"\n  cut short:     {evaluation.cut:,}, by max_steps" if evaluation.cut else "")
     )
 
 
@@ -80,18 +149,6 @@ def _lay_out_as_in_training(model: Model) -> None:
         for network in networks:
             if weights := [weight for weight in network.parameters() if weight.requires_grad]:
                 vector_to_parameters(parameters_to_vector(weights).detach(), weights)
-
-
-def _checked_time_limit(saved: Saved, seed: int) -> int | None:
-    """The env's own limit, once it is sure that the policy still fits the env."""
-    with closing(evaluation_pool(saved.config.values, range(1), seed)) as pool:
-        now, then = pool.spec, saved.codec.spec
-        if (now.obs, now.action, now.agents) != (then.obs, then.action, then.agents):
-            raise Refusal(
-                f"The observations, actions or agents of env={saved.config.choices['env']} have "
-                "changed since this run was trained. Restore the env's code, or train again."
-            )
-        return pool.time_limit
 
 
 def _log_video(folder: Path, path: Path) -> None:

@@ -1,19 +1,17 @@
-"""One greedy episode as an H.264 video. Frames go straight to the encoder, and none is kept."""
+"""One episode as an H.264 video. Frames go straight to the encoder, and none is kept."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal, RunError
-from rlrun.envs.make import EnvPool
+from rlrun.envs.pool import EnvPool
 from rlrun.training.evaluation import Evaluator
-from rlrun.wiring.envs import as_attempts, evaluation_pool
 
 MAX_FRAMES = 3000
 _SMALLEST_SIDE = 256  # a smaller frame is enlarged by whole pixels, which a player would blur
@@ -30,7 +28,7 @@ def require_video_extra() -> None:
             )
 
 
-def record(values: Mapping[str, Any], evaluator: Evaluator, path: Path) -> int:
+def record(evaluator: Evaluator, path: Path) -> int:
     """Films the first env's first episode, and returns the number of frames."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
@@ -38,51 +36,42 @@ def record(values: Mapping[str, Any], evaluator: Evaluator, path: Path) -> int:
         draft.touch()
     except OSError as error:
         raise Refusal(f"Cannot write in {path.parent}: {error.strerror}.") from None
-    cameras: list[_Camera] = []
-
-    def make_envs(ids: range) -> Any:
-        pool = _rendering_pool(values, ids, evaluator.seed)
-        cameras.append(_Camera(pool, draft))
-        return as_attempts(values, pool)
-
     try:
-        try:
-            replace(evaluator, make_envs=make_envs)(
-                1,
-                watch=lambda _: cameras[0].shoot(),
-                abandon=lambda: cameras[0].frames >= MAX_FRAMES,
-            )
-        finally:
-            for camera in cameras:
-                camera.close()
+        with closing(_Camera(draft)) as camera:
+            evaluator(1, watch=camera.shoot, abandon=lambda: camera.frames >= MAX_FRAMES)
         if not draft.stat().st_size:
             raise RunError(f"ffmpeg wrote nothing to {path.parent}. Check that the disk has room.")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    return cameras[0].frames
+    return camera.frames
 
 
-def _rendering_pool(values: Mapping[str, Any], ids: range, seed: int) -> EnvPool:
-    """The same env has just been made without rendering, so rendering is what is refused."""
+@contextmanager
+def refusing_to_render(env_id: str, renders: bool) -> Iterator[None]:
+    """Around the making of an env. Any refusal may be of rendering, so the remedy is added."""
     try:
-        return evaluation_pool(values, ids, seed, render=True)
+        yield
     except Refusal as error:
-        raise Refusal(f"{error}\n{_REMEDY}") from None
+        raise Refusal(f"{error}\n{_REMEDY}" if renders else error) from None
     except NotImplementedError:
-        raise Refusal(f"env={values['env']['id']} does not implement render(). {_REMEDY}") from None
+        if not renders:
+            raise
+        raise Refusal(f"env={env_id} does not implement render(). {_REMEDY}") from None
 
 
 class _Camera:
-    def __init__(self, pool: EnvPool, path: Path) -> None:
+    def __init__(self, path: Path) -> None:
+        self.frames = 0
+        self._path = path
+        self._canvas: Array = None
+
+    def _open(self, fps: float) -> None:
         import imageio.v2 as imageio
 
-        self.frames = 0
-        self._pool = pool
-        self._canvas: Array = None
         self._writer = imageio.get_writer(
-            path,
-            fps=float(np.clip(pool.fps, *_FPS_RANGE)),
+            self._path,
+            fps=float(np.clip(fps, *_FPS_RANGE)),
             codec="libx264",
             pixelformat="yuv420p",  # the one that every browser plays
             macro_block_size=1,
@@ -90,10 +79,11 @@ class _Camera:
             output_params=["-preset", "veryfast", "-movflags", "+faststart"],
         )
 
-    def shoot(self) -> None:
+    def shoot(self, pool: EnvPool) -> None:
         """The first frame sets the size; a later one is cropped or padded to it."""
-        frame = self._pool.render()
+        frame = pool.render()
         if self._canvas is None:
+            self._open(pool.fps)
             self._zoom = -(-_SMALLEST_SIDE // max(frame.shape[:2]))
             # yuv420p needs even sides.
             height, width = (side + side % 2 for side in np.multiply(frame.shape[:2], self._zoom))
@@ -107,4 +97,5 @@ class _Camera:
         self.frames += 1
 
     def close(self) -> None:
-        self._writer.close()
+        if self._canvas is not None:
+            self._writer.close()

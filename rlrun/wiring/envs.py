@@ -1,64 +1,154 @@
 """The envs that a run trains and evaluates on, from a config."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from rlrun.core.errors import Refusal
-from rlrun.core.imports import resolve
-from rlrun.core.interfaces import Envs
-from rlrun.envs.make import EnvPool, make_envs
-from rlrun.experience.attempts import AttemptEnvs, Condition, info_flag
+from rlrun.envs.borrowing import BorrowedEnvs
+from rlrun.envs.calling import another_copy
+from rlrun.envs.claims import require_fit
+from rlrun.envs.codec import Codec
+from rlrun.envs.local_pool import LocalPool
+from rlrun.envs.make import WrongCount, make_envs, pool_options
+from rlrun.envs.pool import EnvPool
+from rlrun.envs.scores import whole_games
 from rlrun.policies.policy import Policy
-from rlrun.training.evaluation import Evaluator
+from rlrun.training import global_rng
+from rlrun.training.evaluation import SEED_STREAMS, EnvSource, Evaluator
+from rlrun.wiring.replay import acting_envs
+from rlrun.wiring.replay import success_condition as success_condition
+
+_OF_ONE_COPY = {"log_info", "score", "seed_every"}  # env keys that need no env of their own
 
 
-def training_pool(values: Mapping[str, Any], ids: Sequence[int], generation: int = 0) -> EnvPool:
+def training_pool(
+    values: Mapping[str, Any], ids: Sequence[int], generation: int = 0, like: Codec | None = None
+) -> EnvPool:
     """A later `generation` replaces a lost worker's envs, and must not repeat their episodes."""
-    return make_envs(
-        values["env"],
-        ids,
-        seed=values["seed"],
-        purpose=f"train {generation}" if generation else "train",
-        with_state=values["critic"]["central"],
+    purpose = f"train {generation}" if generation else "train"
+    with_state = values["critic"]["central"]
+    pool = _pool(values["env"], ids, seed=values["seed"], purpose=purpose, with_state=with_state)
+    if like is not None:
+        require_fit(pool, like, f"A copy of env={values['env']['id']}")
+    return pool
+
+
+def env_notices(pool: EnvPool) -> list[str]:
+    """What rlrun has decided about the env, for the run's first lines."""
+    notices = [f"global state: {pool.state_source}"] if pool.state_source else []
+    for image in pool.spec.obs.images:
+        a, b, c = image.shape
+        rows, columns, channels = (a, b, c) if image.channels_last else (b, c, a)
+        notices.append(
+            f"image: {rows} x {columns} pixels, {channels} channel(s), "
+            f"scaled from [{image.low:g}, {image.high:g}]"
+        )
+    return notices
+
+
+def evaluation_config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`env` under `eval.env`."""
+    return _merged(values["env"], values["eval"]["env"])
+
+
+def evaluation_width(values: Mapping[str, Any]) -> int:
+    return int(values["eval"]["num_envs"] or min(values["num_envs"], SEED_STREAMS))
+
+
+def build_evaluator(values: Mapping[str, Any], policy: Policy, training: Any) -> Evaluator:
+    """A run's evaluator. Whatever evaluation would refuse is refused now."""
+    env, seed = evaluation_config(values), values["seed"]
+    changed = {key for key in env if env[key] != values["env"].get(key)}
+    if not isinstance(training, EnvPool):
+        return evaluator_on(FreshEnvs(values, seed), values, policy, seed)
+    if values["eval"]["borrow"]:
+        if not isinstance(training, LocalPool):
+            raise Refusal(
+                "eval.borrow=true needs the training envs in this process. With env.processes, "
+                "leave it out: evaluation's copies then have processes of their own."
+            )
+        for key in sorted(changed - _OF_ONE_COPY):
+            raise Refusal(f"eval.borrow=true makes no env that eval.env.{key} could change.")
+        source = borrowed(values, training, seed, gives_back=True)
+        return evaluator_on(source, values, policy, seed, most=len(training.ids))
+    fresh = FreshEnvs(values, seed, beside_training=not changed)
+    # With only a final evaluation, a trial copy could close a client that training still needs.
+    if changed or values["eval"]["every"] != 0:
+        try:
+            with global_rng.restored(), fresh.open(range(1)) as pool:
+                require_fit(pool, training.codec, "Evaluation's env")
+        except Refusal as error:
+            raise (Refusal(f"eval.env: {error}") if changed else error) from error.__cause__
+    return evaluator_on(fresh, values, policy, seed)
+
+
+def evaluator_on(
+    source: EnvSource, values: Mapping[str, Any], policy: Policy, seed: int, most: int = 2**31
+) -> Evaluator:
+    keys = values["eval"]
+    return Evaluator(
+        source,
+        policy,
+        keys["max_steps"],
+        seed,
+        width=min(evaluation_width(values), most),
+        greedy=keys["greedy"],
+        epsilon=keys["epsilon"],
+        as_acted_on=partial(acting_envs, values, policy=policy),
     )
 
 
-def success_condition(values: Mapping[str, Any]) -> Condition | None:
-    """What ends a search of `replay=until_success`; None under any other strategy."""
-    replay = values["replay"]
-    if not replay["_target_"].endswith(".UntilSuccess"):
-        return None
-    if replay["condition"] is None:
-        return info_flag(replay["info_key"])
-    condition: Condition = resolve(replay["condition"], "replay.condition")
-    return condition
+def borrowed(
+    values: Mapping[str, Any], lender: LocalPool, seed: int, *, gives_back: bool
+) -> BorrowedEnvs:
+    options = pool_options(evaluation_config(values), seed, "evaluation", with_state=False)
+    return BorrowedEnvs(lender, options, gives_back=gives_back)
 
 
-def as_attempts(values: Mapping[str, Any], pool: EnvPool) -> Envs:
-    condition = success_condition(values)
-    return pool if condition is None else AttemptEnvs(pool, condition)
+class FreshEnvs:
+    """Makes envs for each evaluation, so that none remembers an earlier one."""
 
+    def __init__(self, values: Mapping[str, Any], seed: int, beside_training: bool = False) -> None:
+        self._values, self._seed, self._beside_training = values, seed, beside_training
 
-def build_evaluator(
-    values: Mapping[str, Any], policy: Policy, time_limit: int | None, seed: int | None = None
-) -> Evaluator:
-    chosen_seed = values["seed"] if seed is None else seed
+    @contextmanager
+    def open(self, ids: range) -> Iterator[EnvPool]:
+        env = evaluation_config(self._values)
+        with another_copy(f"env={env['id']}") if self._beside_training else nullcontext():
+            pool = evaluation_pool(env, ids, self._seed, self._values["num_envs"])
+        with closing(pool), whole_games(pool, env["score"] == "inner"):
+            yield pool
 
-    def make(ids: range) -> Envs:
-        return as_attempts(values, evaluation_pool(values, ids, chosen_seed))
-
-    # One more than an env's own limit: a vector env may spend a step on its reset.
-    max_steps = values["eval"]["max_steps"] if time_limit is None else time_limit + 1
-    return Evaluator(make, policy, max(max_steps, values["eval"]["max_steps"]), chosen_seed)
+    def finish(self) -> None:
+        """Each pool was closed after its turn."""
 
 
 def evaluation_pool(
-    values: Mapping[str, Any], ids: range, seed: int, *, render: bool = False
+    env: Mapping[str, Any], ids: range, seed: int, num_envs: int, *, render: bool = False
 ) -> EnvPool:
-    def make(ids: range) -> EnvPool:
-        return make_envs(values["env"], ids, seed=seed, purpose="evaluation", render=render)
-
     try:
-        return make(ids)
-    except Refusal:  # a vector env may come in one size only
-        return make(range(ids.start, ids.start + values["num_envs"]))
+        return _pool(env, ids, seed=seed, purpose="evaluation", render=render)
+    except WrongCount:  # a vector env may come in one size only
+        ids = range(ids.start, ids.start + num_envs)
+        return _pool(env, ids, seed=seed, purpose="evaluation", render=render)
+
+
+def _pool(env: Mapping[str, Any], ids: Sequence[int], **options: Any) -> EnvPool:
+    if not env["processes"]:
+        return make_envs(env, ids, **options)
+    from rlrun.workers.env_processes import ProcessPool  # other runs need not load its libraries
+
+    return ProcessPool(env, ids, **options)
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        old = base.get(key)
+        are_dicts = isinstance(old, Mapping) and isinstance(value, Mapping)
+        # Another class takes none of the old one's arguments.
+        is_same_part = are_dicts and value.get("_target_") in (None, base[key].get("_target_"))
+        merged[key] = _merged(base[key], value) if is_same_part else value
+    return merged

@@ -105,10 +105,9 @@ def test_a_single_agents_critic_learns_from_the_state(algo):
     assert values == pytest.approx([-1, 1], abs=0.15)
 
 
-@pytest.mark.parametrize("clash", ["algo=dqn", "model.vf_share_layers=true"])
-def test_a_central_critic_is_refused_where_the_actor_would_see_the_state(clash):
-    with pytest.raises(Refusal, match=f"(?s)(?=.*critic=central)(?=.*{clash})"):
-        compose(["critic=central", clash])
+def test_a_central_critic_is_refused_where_the_actor_would_see_the_state():
+    with pytest.raises(Refusal, match=r"critic=central.*model.vf_share_layers=false"):
+        compose(["critic=central", "model.vf_share_layers=true"])
 
 
 @pytest.mark.parametrize("shared", [True, False])

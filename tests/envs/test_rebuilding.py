@@ -99,7 +99,7 @@ def test_an_env_that_rejects_an_old_action_starts_afresh():
 
 
 def test_the_action_log_is_bounded(monkeypatch):
-    monkeypatch.setattr("rlrun.envs.pool.ACTION_LOG_STEPS", 4)
+    monkeypatch.setattr("rlrun.envs.local_pool.ACTION_LOG_STEPS", 4)
     envs = pool(length=7)
     for time in range(10):
         step(envs, time % 3)
