@@ -10,6 +10,7 @@ from rlrun.core.distributions import Distribution
 from rlrun.core.spec import EnvSpec
 from rlrun.models.exactness import is_exactly
 from rlrun.models.model import Model, Output
+from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
 
@@ -69,18 +70,23 @@ class ActorCritic(Model):
 
     def log_std(self) -> Tensor:
         """`[agents or 1, continuous]`"""
-        return torch.stack([network.log_std for network in self.roles["actor"]])
+        each = [network.log_std for network in self.roles["actor"]]
+        return torch.stack(each) if len(each) > 1 else each[0][None]
 
     def in_critic_units(self, difference: Tensor) -> Tensor:
         return difference if self.value_scale is None else difference / self.value_scale.std
 
     def scale_values(self, *, centre: bool) -> None:
+        """For a new model. Rescaling keeps the last layer's size in reward units, so that starts
+        small: random weights that dwarf the targets' spread would make the values swing."""
         self.value_scale = Normalizer((1,), min_std=1e-2, centre=centre).to(self.device)
         for network in self.roles["critic"]:
             if not is_exactly(network.head, nn.Linear):  # rescaling needs a linear layer
                 last = nn.Linear(1, 1, device=self.device)
                 last.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
                 network.head = nn.Sequential(network.head, last).eval()
+            for parameter in _last_layer(network).parameters():
+                parameter.detach().mul_(0.01)
 
     @torch.no_grad()
     def rescale_values(self, samples: Tensor, valid: Tensor) -> None:
@@ -93,8 +99,7 @@ class ActorCritic(Model):
         old_shift, old_std = scale.shift.clone(), scale.std.clone()
         scale.update(samples.reshape(-1, 1), valid.reshape(-1))
         for network in self.roles["critic"]:
-            last = network.head[-1] if isinstance(network.head, nn.Sequential) else network.head
-            weight, bias = last.weight, last.bias
+            weight, bias = _last_layer(network).parameters()
             weight.mul_(old_std / scale.std)
             bias.mul_(old_std).add_(old_shift - scale.shift).div_(scale.std)
 
@@ -104,3 +109,7 @@ class ActorCritic(Model):
     def _value(self, features: Tensor) -> Tensor:
         value, scale = self.head("critic", features).squeeze(-1), self.value_scale
         return value if scale is None else torch.addcmul(scale.shift, value, scale.std)
+
+
+def _last_layer(network: Network) -> nn.Module:
+    return network.head[-1] if isinstance(network.head, nn.Sequential) else network.head

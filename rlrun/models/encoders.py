@@ -1,12 +1,15 @@
 """The built-in encoder, which is written as a user's would be."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rlrun.models.mlp import HIDDEN_GAIN, make_orthogonal
+from rlrun.models.options import ModelOptions
 from rlrun.models.structure import categories, leaves
 
 _ATARI_SIZED = 36  # the smallest side that the three strided layers of Mnih et al. 2015 accept
@@ -14,9 +17,9 @@ MakePart = Callable[[tuple[int, ...]], nn.Module]
 
 
 class CNN(nn.Sequential):
-    """Convolutions that suit the size of the image."""
+    """Convolutions that suit the size of the image, `[channels, rows, columns]`."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], *, pad: bool = True, orthogonal: bool = False):
         super().__init__()
         channels, side = shape[0], min(shape[1:])
         if side >= _ATARI_SIZED:
@@ -25,9 +28,15 @@ class CNN(nn.Sequential):
             plan = [(16, 4, 2), (32, 3, 2)]
         else:
             plan = [(16, min(3, side), 1)]  # as in MinAtar (Young and Tian 2019)
+        field, step = 1, 1  # the pixels that one output reads, and those from it to the next
+        for _, kernel, stride in plan:
+            field, step = field + (kernel - 1) * step, step * stride
+        rows, columns = (((field - size) % step + 1) // 2 if pad else 0 for size in shape[1:])
         for filters, kernel, stride in plan:
-            self.append(nn.Conv2d(channels, filters, kernel, stride))
-            self.append(nn.ReLU(inplace=True))
+            layer = nn.Conv2d(channels, filters, kernel, stride, 0 if self else (rows, columns))
+            if orthogonal:
+                make_orthogonal(layer, HIDDEN_GAIN)
+            self.append(layer).append(nn.ReLU(inplace=True))
             channels = filters
 
 
@@ -60,5 +69,12 @@ class Encoder(nn.Module):
         return torch.cat(features, 1) if len(features) > 1 else features[0]
 
 
-def flattened(shape: tuple[int, ...]) -> nn.Module:
+def image_part(options: ModelOptions) -> MakePart:
+    """What the config puts images through."""
+    if options.images == "flatten":
+        return _flattened
+    return partial(CNN, pad=options.pad_images, orthogonal=bool(options.orthogonal))
+
+
+def _flattened(shape: tuple[int, ...]) -> nn.Module:
     return nn.Flatten()

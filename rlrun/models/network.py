@@ -12,10 +12,10 @@ from rlrun.core.errors import Refusal
 from rlrun.core.spec import ObsSpec
 from rlrun.models import contracts
 from rlrun.models.contracts import ROWS, Trial
-from rlrun.models.encoders import CNN, Encoder, flattened
+from rlrun.models.encoders import Encoder, image_part
 from rlrun.models.heads import Branches, StateDependentNoise
 from rlrun.models.memory import GRU, LSTM, unroll
-from rlrun.models.mlp import HIDDEN_GAIN, MLP, linear, make_orthogonal
+from rlrun.models.mlp import MLP, linear
 from rlrun.models.options import HeadOptions, ModelOptions
 from rlrun.models.structure import Inputs, Structure
 from rlrun.models.transformer import Transformer
@@ -46,10 +46,11 @@ class Network(nn.Module):
 
     def add_encoder(self, own: Structure, rest: ObsSpec, options: ModelOptions) -> None:
         """`rest` is what follows the network's own input: an agent id, and the state."""
-        part = flattened if options.images == "flatten" else partial(_cnn, options=options)
+        part = image_part(options)
         if options.encoder is None:  # any other takes the whole vector, joined
             layout = ObsSpec(own.layout.vector_size + rest.vector_size, own.layout.images)
-            own, rest = Structure.joined(layout), ObsSpec(0, rest.images)
+            convolved = options.trunk is None and options.images != "flatten"
+            own, rest = Structure.joined(layout, interleaved=convolved), ObsSpec(0, rest.images)
         self._own, self._rest = own, Structure.joined(rest)
         self.size = own.layout.vector_size
         if options.encoder is not None:
@@ -198,14 +199,6 @@ def _hidden(inputs: int, options: ModelOptions, gain: float | None) -> MLP:
 def _limit(key: str, weights: int) -> None:
     if weights > MAX_WEIGHTS:
         raise Refusal(f"{key} asks for {weights:,} weights, and the limit is {MAX_WEIGHTS:,}.")
-
-
-def _cnn(shape: tuple[int, ...], options: ModelOptions) -> nn.Module:
-    cnn = CNN(shape)
-    for layer in cnn:
-        if options.orthogonal and isinstance(layer, nn.Conv2d):
-            make_orthogonal(layer, HIDDEN_GAIN)
-    return cnn
 
 
 def _trunk(make: Callable[[tuple[int, ...]], nn.Module], shape: tuple[int, ...]) -> nn.Module:

@@ -4,6 +4,8 @@ so every observation counts once and a batch is scored under the statistics that
 import torch
 from torch import Tensor, nn
 
+_STD_OF_A_CONSTANT = 1e-4  # any other feature gets its own, however small
+
 
 class Normalizer(nn.Module):
     count: Tensor
@@ -16,7 +18,7 @@ class Normalizer(nn.Module):
         self,
         shape: tuple[int, ...],
         *,
-        min_std: float = 1e-4,
+        min_std: float = 1e-30,
         centre: bool = True,
         clip: float | None = 10.0,  # in standard deviations
     ) -> None:
@@ -45,5 +47,7 @@ class Normalizer(nn.Module):
         self.count += added
         if self.centre:
             self.shift.copy_(self.mean)
+        std = self.variance.sqrt()
+        std = torch.where(std > 1e-12 * self.mean.abs(), std, _STD_OF_A_CONSTANT)
         # One sample has no spread to divide by.
-        self.std.copy_(torch.where(self.count > 1, self.variance.sqrt().clamp(self.min_std), 1.0))
+        self.std.copy_(torch.where(self.count > 1, std.clamp(self.min_std), 1.0))

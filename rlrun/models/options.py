@@ -32,6 +32,7 @@ class ModelKeys(NetworkKeys):
     actor: NetworkKeys
     critic: NetworkKeys
     images: Annotated[Literal["flatten", "convolve", "require"], KEY]
+    pad_images: Flag
     trunk: Object | None
     context: Annotated[Count, at_most(4096)]
     heads: Annotated[Count, at_most(256)]
@@ -114,6 +115,7 @@ class ModelOptions:
     head: "Callable[[int, int], nn.Module] | None" = None
     actor: Mapping[str, Any] = field(default_factory=dict)
     critic: Mapping[str, Any] = field(default_factory=dict)
+    pad_images: bool = True
     layer_norm: bool = False
     orthogonal: bool | None = None
     normalize_clip: float | None = 10.0

@@ -34,15 +34,20 @@ class Structure:
     The space is read once, here, since torch.compile cannot follow NumPy's description of it.
     """
 
-    def __init__(self, space: Any, parts: Sequence[Part], layout: ObsSpec) -> None:
+    def __init__(
+        self, space: Any, parts: Sequence[Part], layout: ObsSpec, *, interleaved: bool = False
+    ) -> None:
+        """`interleaved` keeps each pixel's channels side by side in memory, which convolutions
+        run much faster on. Users' code gets plain tensors, on which `view` works."""
         self.space, self.layout = space, layout
         self._skeleton = _skeleton(space)
         self._leaves = [
-            _Columns(part) if part.image is None else _Image(part, layout) for part in parts
+            _Columns(part) if part.image is None else _Image(part, layout, interleaved)
+            for part in parts
         ]
 
     @classmethod
-    def joined(cls, layout: ObsSpec) -> Self:
+    def joined(cls, layout: ObsSpec, *, interleaved: bool = True) -> Self:
         """The arrays themselves as a space: each image, then one vector."""
         parts = [
             Part((index,), Box(image.low, image.high, image.shape), index)
@@ -50,7 +55,7 @@ class Structure:
         ]
         if size := layout.vector_size:
             parts.append(Part((len(parts),), Box(-np.inf, np.inf, (size,)), None, 0, size))
-        return cls(Tuple([part.space for part in parts]), parts, layout)
+        return cls(Tuple([part.space for part in parts]), parts, layout, interleaved=interleaved)
 
     def __call__(self, inputs: Inputs) -> Any:
         """The observation as an encoder takes it, from arrays that lead with `[rows]`."""
@@ -66,8 +71,9 @@ class Structure:
 
 
 class _Image:
-    def __init__(self, part: Part, layout: ObsSpec) -> None:
+    def __init__(self, part: Part, layout: ObsSpec, interleaved: bool) -> None:
         assert part.image is not None
+        self.interleaved = interleaved
         self.index, self.image = part.image, layout.images[part.image]
         # An agent's image may be padded to another agent's.
         own = part.space.shape
@@ -76,8 +82,12 @@ class _Image:
     def read(self, inputs: Inputs) -> Tensor:
         image, pixels, (a, b, c) = self.image, inputs.images[self.index], self.shape
         pixels = pixels if self.shape == image.shape else pixels[:, :a, :b, :c]
-        pixels = (pixels.permute(0, 3, 1, 2) if image.channels_last else pixels).contiguous()
-        return (pixels.float() - image.low if image.low else pixels) / (image.high - image.low)
+        if image.channels_last:
+            pixels = pixels.permute(0, 3, 1, 2)
+        elif self.interleaved:  # rearranged while they are still bytes
+            pixels = torch.stack(pixels.unbind(1), -1).permute(0, 3, 1, 2)
+        pixels = (pixels if self.interleaved else pixels.contiguous()).to(torch.float32, copy=True)
+        return (pixels.sub_(image.low) if image.low else pixels).div_(image.high - image.low)
 
     def random(self, rows: int, rng: np.random.Generator) -> Any:
         a, b, c = self.shape
