@@ -22,7 +22,6 @@ from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
 from rlrun.models.sources import own_inputs, split_state
 from rlrun.models.structure import Inputs
-from rlrun.released import weights as released
 
 
 @dataclass
@@ -86,7 +85,6 @@ class Model(nn.Module):
         self.extras = nn.ModuleDict()  # trained and saved with the model, but no part of it
         self._modes = Modes()
         self._open_calls: list[None] = []
-        self.register_load_state_dict_pre_hook(released.rename)  # type: ignore[no-untyped-call]
 
     def forward(
         self,

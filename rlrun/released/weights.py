@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rlrun.models.mlp import MLP
+from rlrun.models.network import Network
+
 _TRUNK = re.compile(r"^(\w+\.\d+)\.trunk\.(encoder|memory)\.")
 Stack = list[list[nn.Linear]]  # by depth, then by copy
 
 
-def rename(model: nn.Module, weights: MutableMapping[str, Any], prefix: str = "", *_: Any) -> None:
+def rename(model: nn.Module, weights: MutableMapping[str, Any]) -> None:
     """Brings the entries of a state dict to today's names and shapes, in place."""
     if not any(name.endswith(".weight0") for name in weights):
         return
@@ -57,9 +60,6 @@ def reordered(module: nn.Module, flat: Any) -> Any:
 
 def _stacks(module: nn.Module, name: str = "") -> Iterator[tuple[str, Stack]]:
     """Each stack of layers that was one module, with the name that it had."""
-    from rlrun.models.mlp import MLP
-    from rlrun.models.network import Network
-
     if isinstance(module, MLP):
         yield name, [[layer] for layer in _linear(module)]
         return

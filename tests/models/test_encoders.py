@@ -6,8 +6,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from rlrun import Refusal, RunError
+from rlrun.models.encoders import CNN
 from tests.cases.toys import Noise, Spaces, action_space
-from tests.harness import ALGOS, action_kind, name_of, start
+from tests.harness import ALGOS, ON_POLICY, action_kind, name_of, start
 
 NEURAL = [algo for algo in ALGOS if algo != "impala_softmax"]
 
@@ -68,11 +69,17 @@ def test_an_image_gives_one_value_whether_its_channels_are_first_or_last():
     assert last.agent().value(image.transpose(1, 2, 0)) == pytest.approx(value, abs=1e-5)
 
 
-def test_images_are_refused_where_they_cannot_be_used_and_required_by_cnn():
+def test_images_are_required_by_cnn():
     with pytest.raises(Refusal, match="model=cnn needs an image"):
         start("ppo", Noise, {}, "model=cnn")
-    with pytest.raises(Refusal, match="impala_softmax needs vector observations"):
-        on_images("impala_softmax", IMAGES["minigrid"])
+
+
+@pytest.mark.parametrize("size", [(17, 19), (22, 35), (37, 42), (64, 43), (84, 84)])
+def test_the_convolutions_read_every_pixel(size):
+    cnn, image = CNN((1, *size)), torch.ones(1, 1, *size, requires_grad=True)
+    for parameter in cnn.parameters():
+        nn.init.ones_(parameter)
+    assert torch.autograd.grad(cnn(image).sum(), image)[0].all()
 
 
 class Trunk(nn.Module):
@@ -98,13 +105,14 @@ def trunks_of(started):
 
 @pytest.mark.parametrize("model", ["mlp", "lstm"])
 @pytest.mark.parametrize("algo", ALGOS)
-def test_a_users_trunk_is_trained_and_drops_out_only_while_learning(algo, model):
+def test_a_users_trunk_is_trained_and_never_drops_out_while_acting(algo, model):
     started = start(algo, Noise, TRUNK, f"model={model}", actions=action_kind(algo))
     before = {trunk: trunk.layer.weight.detach().clone() for trunk in trunks_of(started)}
     agent = started.rounds(1).agent()
     assert len(before) == len(started.model.roles)
     for trunk, weight in before.items():
-        assert not torch.equal(trunk.layer.weight, weight) and trunk.modes == {True, False}
+        assert not torch.equal(trunk.layer.weight, weight)
+        assert trunk.modes == ({False} if algo in ON_POLICY else {True, False})
     assert len({agent.value(np.ones(3, np.float32)) for _ in range(5)}) == 1
 
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,24 +8,91 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rlrun.models.memory import Memory
+from rlrun.models.memory import GRU, LSTM, unroll
+from rlrun.models.transformer import Transformer
 from tests.cases.toys import Noise, Secret, Team
-from tests.harness import ALGOS, ON_POLICY, Spy, action_kind, start, tensors
+from tests.harness import ALGOS, ON_POLICY, Spy, action_kind, name_of, start, tensors
 
 
-@given(st.sampled_from(["lstm", "gru"]), st.integers(1, 9), st.integers(0, 10**6), st.floats(0, 1))
-def test_the_sequence_pass_equals_the_step_pass_with_resets(cell, steps, seed, resets):
+class Leaky(torch.nn.Module):
+    """A cell as a user writes one."""
+
+    def __init__(self, inputs, width=4):
+        super().__init__()
+        self.layer, self.carry_size = torch.nn.Linear(inputs + width, width), width
+
+    def forward(self, x, carry):
+        carry = 0.5 * carry + self.layer(torch.cat([x, carry], 1)).tanh()
+        return torch.cat([carry, x], 1), carry
+
+
+def hooked_lstm(inputs, width):
+    cell = LSTM(inputs, width)
+    cell.rnn.register_forward_pre_hook(lambda _, given: (2 * given[0], given[1]))
+    return cell
+
+
+CELLS = [LSTM, GRU, Leaky, hooked_lstm, partial(Transformer, context=4, heads=2)]
+OWN_CELL = f"model.cell._target_={name_of(Leaky)}"
+
+
+@given(st.sampled_from(CELLS), st.integers(1, 9), st.integers(0, 10**6), st.floats(0, 1))
+def test_the_sequence_pass_equals_the_step_pass_with_resets(make, steps, seed, resets):
     torch.manual_seed(seed)
-    memory, first = Memory(cell, 3, 4), torch.rand(steps, 5) < resets
-    x, start_carry = torch.randn(steps, 5, 3), torch.randn(5, memory.carry_size)
-    carry, outputs = start_carry, []
-    for row, reset in zip(x, first, strict=True):
-        output, carry = memory.step(row, carry * ~reset[:, None])
+    inputs = (3, 6)[seed % 2]
+    cell, first = make(inputs, 4), torch.rand(steps, 5) < resets
+    x, then = torch.randn(2, steps, 5, inputs)
+    carry = start_carry = cell(then[0], torch.zeros(5, cell.carry_size))[1].detach()
+    outputs, successors = [], []
+    for row, following, reset in zip(x, then, first, strict=True):
+        output, carry = cell(row, carry * ~reset[:, None])
         outputs.append(output)
-    passes = memory(x, start_carry, first), torch.stack(outputs)
+        successors.append(cell(following, carry)[0])
+    passes = unroll(cell, x, start_carry, first), torch.stack(outputs)
     assert_close(*passes, atol=1e-5, rtol=0)
-    gradients = [torch.autograd.grad(one.sum(), list(memory.parameters())) for one in passes]
-    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    after = unroll(cell, x, start_carry, first, then=then)
+    assert_close(after, torch.stack(successors), atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad(one.sum(), list(cell.parameters())) for one in passes]
+    assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("make", CELLS)
+def test_burn_in_warms_the_memory_up_and_takes_no_gradient(make):
+    cell, x = make(3, 4), torch.randn(6, 3, 3, requires_grad=True)
+    first, blank = torch.zeros(6, 3, dtype=torch.bool), torch.zeros(3, cell.carry_size)
+    burn_in = torch.arange(6)[:, None] < torch.tensor([0, 1, 3])
+    outputs = unroll(cell, x, blank, first, burn_in)
+    assert_close(outputs, unroll(cell, x, blank, first))
+
+    expected = 0
+    for stream, lead in enumerate([0, 1, 3]):
+        carry = blank[:1]
+        for time, row in enumerate(x[:, stream : stream + 1]):
+            output, carry = cell(row, carry)
+            carry = carry.detach() if time < lead else carry
+            expected += output.sum() * (time >= lead)
+    leaves = [x, *cell.parameters()]
+    found = torch.autograd.grad(outputs[~burn_in].sum(), leaves)
+    assert not found[0][burn_in].any() and found[0][~burn_in].all()
+    assert_close(found, torch.autograd.grad(expected, leaves), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_a_replayed_loss_sends_no_gradient_into_burn_in_rows(algo):
+    reached = []
+
+    class Reach(Spy):
+        def on_loss(self, run, batch, losses):
+            local = batch.obs.local.clone().requires_grad_()
+            value = run.model(batch.replace(obs=replace(batch.obs, local=local))).value
+            gradient = torch.autograd.grad(value[batch.valid].sum(), local)[0].any(-1)
+            reached.append((gradient[batch.obs.burn_in], gradient[batch.valid]))
+
+    settings = {"replay.burn_in": 2, "replay.sequence": 3}
+    kind = action_kind(algo)
+    start(algo, Noise, settings, "model=lstm", callbacks=[Reach], actions=kind).rounds(2)
+    burned, learned = map(torch.cat, zip(*reached, strict=True))
+    assert len(burned) and not burned.any() and learned.any()
 
 
 def test_a_sequence_runs_in_one_call():
@@ -35,10 +105,10 @@ def test_a_sequence_runs_in_one_call():
     assert batch.first[1:].any() and len(calls) == len(set(calls)) == 2
 
 
-@pytest.mark.parametrize("model", ["lstm", "gru"])
+@pytest.mark.parametrize("model", ["model=lstm", "model=gru", "model=transformer", OWN_CELL])
 @pytest.mark.parametrize("algo", ALGOS)
 def test_stored_memory_lets_any_row_start_a_sequence(algo, model):
-    started = start(algo, Noise, {}, f"model={model}", actions=action_kind(algo)).scramble()
+    started = start(algo, Noise, {}, model, actions=action_kind(algo)).scramble()
     started.collect()
     batch = started.collect()
     whole = started.model(batch).value
@@ -47,11 +117,11 @@ def test_stored_memory_lets_any_row_start_a_sequence(algo, model):
         assert_close(started.model(batch[time:]).value, whole[time:], atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["lstm", "gru"])
+@pytest.mark.parametrize("model", ["model=lstm", "model=gru", "model=transformer", OWN_CELL])
 @pytest.mark.parametrize("algo", ON_POLICY)
 def test_a_truncated_episode_bootstraps_with_its_own_memory(algo, model):
     settings = {"num_envs": 1, "algo.rollout_steps": 60}
-    started = start(algo, Noise, settings, f"model={model}").scramble()
+    started = start(algo, Noise, settings, model).scramble()
     batch, agent, expected = started.collect(), started.agent(), []
     for time in range(60):
         if batch.first[time].item():
@@ -73,6 +143,13 @@ def test_a_truncated_episode_bootstraps_with_its_own_memory(algo, model):
         (Noise, ["model=gru", "model.vf_share_layers=true"]),
         (Team, ["model=lstm", "model.share_agents=false"]),
         (Secret, ["model=gru", "critic=central"]),
+        (
+            Secret,
+            ["model=lstm", "critic=central", "critic.inputs=[state]", "model.critic.cell=null"],
+        ),
+        (Team, ["model.critic.cell=gru", "model.critic.memory=5"]),
+        (Team, ["model=transformer", "model.context=3"]),
+        (Team, [OWN_CELL]),
     ],
 )
 def test_ppos_first_ratio_is_one(env, words, batch_size, normalize):

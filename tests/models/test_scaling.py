@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rlrun.models.normalizer import Normalizer
-from tests.cases.toys import Noise, Secret, Team
+from tests.cases.toys import Noise, Secret, Team, Toy, one_hot
 from tests.harness import ALGOS, ON_POLICY, Spy, action_kind, start
 
 
@@ -93,3 +93,33 @@ class Loud(gymnasium.ObservationWrapper):
 def test_large_observations_get_one_hint(caplog, factor, normalize, warnings):
     start("a2c", Loud, {"model.normalize": normalize}, factor=factor).rounds(3)
     assert caplog.text.count("model.normalize=true") == warnings
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1e-9), (1e6, 1), (0, 1e9)])
+def test_a_feature_of_any_scale_is_standardised(centre, spread):
+    normalizer, x = Normalizer((2,)), torch.tensor([[centre - spread, 0.3], [centre + spread, 0.3]])
+    normalizer.update(x, torch.ones(2))
+    assert_close(normalizer(x), torch.tensor([[-1.0, 0], [1, 0]]))
+
+
+class TwoStates(Toy):
+    """A pays 0, leads to B and is cut. B, where one episode in five starts, pays 1 and ends."""
+
+    observation_space, length = gymnasium.spaces.Box(0, 1, (2,)), 1
+
+    def observe(self):
+        if not self.time:
+            self.is_time_limit = self.np_random.random() < 0.8
+        return one_hot(int(self.time or not self.is_time_limit), 2)
+
+    def reward(self, action):
+        return float(not self.is_time_limit)
+
+
+def test_normalised_values_settle():
+    settings = {"algo.lr": 0.002, "algo.gamma": 0.8, "model.hidden": [64, 64]}
+    settings |= {"num_envs": 8, "algo.rollout_steps": 8, "algo.normalize_values": True}
+    started = start("impala_softmax", TwoStates, settings, "workers=inline").rounds(150)
+    for _ in range(50):
+        values = started.rounds(1).model(np.eye(2, dtype=np.float32)).value.ravel().tolist()
+        assert values == pytest.approx([0.8, 1], abs=0.02)

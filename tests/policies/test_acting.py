@@ -29,6 +29,7 @@ MODELS = {
     "no hidden layer": {"model.hidden": []},
     "unshared agents in torch": {"model.share_agents": False, "model.activation": "elu"},
     "gelu": {"model.activation": "gelu"},
+    "layer norm": {"model.layer_norm": True, "model.hidden": [8, 8]},
 }
 
 

@@ -26,6 +26,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
 
 HERE = "tests.policies.test_export"
+ENCODER, HEAD = "rlrun.models.encoders.Encoder", "torch.nn.Linear"
+CELL = "tests.models.test_memory.Leaky"
 VECTOR = Box(-3, 3, (4,))
 PARTS = Dict(
     cell=Discrete(5, start=-2),
@@ -67,7 +69,7 @@ def untrained(overrides, codec):
     torch.manual_seed(0)
     policy = build_algorithm(config, codec.spec, torch.device("cpu")).policy
     for name, tensor in policy.model.state_dict().items():
-        if name.endswith("std"):
+        if name.endswith(".std"):
             tensor.uniform_(0.5, 2)
         else:
             tensor.normal_(0, 0.1 if "bias" in name or "parts" in name else 0.4)
@@ -145,6 +147,12 @@ CASES = {
     "algo=impala model=cnn model.vf_share_layers=true": single(PICTURES, MultiDiscrete([3, 4])),
     "algo=dqn model=gru algo.dueling=true": single(Discrete(9), Discrete(5, start=3), masked=True),
     f"algo=sac model.activation=gelu +model.trunk._target_={HERE}.Trunk": single(VECTOR, LOPSIDED),
+    f"algo=ppo model=transformer model.context=3 model.encoder._target_={ENCODER}": single(
+        PARTS, LOPSIDED
+    ),
+    f"algo=a2c model.cell._target_={CELL} model.actor.head._target_={HEAD} model.sde=true": single(
+        VECTOR, LOPSIDED
+    ),
     "algo=mappo model=gru": pair(
         [VECTOR, Discrete(3)],
         [Discrete(3), MultiDiscrete([2, 4])],

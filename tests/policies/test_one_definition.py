@@ -1,0 +1,177 @@
+"""However a user changes the model, acting, learning and the exported graph follow."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations
+
+from rlrun import ActorCritic, RunError, StochasticPolicy
+from rlrun.algos import PPO
+from rlrun.core.batch import Obs
+from rlrun.core.distributions import Distribution
+from rlrun.policies.onnx.graph import PolicyGraph
+from tests.cases.toys import Noise, Secret
+from tests.harness import SEED, name_of, start
+
+PUSH = torch.tensor([0.0, 30.0])
+
+
+def pushed(dist, push=PUSH):
+    return Distribution(dist.spec, dist.log_probs[0] + push)
+
+
+class ByHead(ActorCritic):
+    def head(self, role, x, **options):
+        return super().head(role, x, **options) + (PUSH if role == "actor" else 0)
+
+
+class ByPolicyAndValue(ActorCritic):
+    def policy_and_value(self, obs, carry, first):
+        dist, value = super().policy_and_value(obs, carry, first)
+        return pushed(dist), value
+
+
+class ByOutput(ActorCritic):
+    def output(self, obs, carry, first):
+        output = super().output(obs, carry, first)
+        return type(output)(pushed(output.dist), output.value)
+
+
+class ByForward(ActorCritic):
+    def forward(self, observations):
+        output = super().forward(observations)
+        output.dist = pushed(output.dist)
+        return output
+
+
+class WithModel(PPO):
+    def __init__(self, setup, *, kind, **rest):
+        super().__init__(setup, **rest)
+        self.model = globals()[kind](setup.spec, setup.model)
+        self.policy = StochasticPolicy(self.model)
+
+
+def with_model(kind, env=Noise, *words):
+    own = [f"algo._target_={name_of(WithModel)}", f"+algo.kind={kind.__name__}"]
+    return start("ppo", env, {"algo.lr": 0.0}, *own, *words)
+
+
+def assert_one_policy(started):
+    """Returns the actions taken."""
+    batch = started.collect()
+    dist = started.model(batch).dist
+    log_prob = dist.log_prob(torch.tensor(batch.action)).detach()
+    np.testing.assert_allclose(batch.log_prob[batch.valid], log_prob[batch.valid], atol=1e-5)
+    started.metrics()
+    started.learn(batch)
+    assert started.metrics()["policy/kl"] < 1e-6
+
+    obs, blank = Obs(batch.obs.local[0]), started.policy.blank_carry(3)
+    graph = PolicyGraph(copy.deepcopy(started.policy), started.run.codec, masked=False)
+    carries = [torch.zeros(3, x.shape[1]) for name, x in graph.examples() if "carry" in name]
+    exported = graph([*torch.tensor(obs.local).unbind(1), *carries])[: obs.local.shape[1]]
+    greedy = started.policy.act(obs, blank, None).action[..., 0]
+    assert torch.stack(exported, 1).tolist() == greedy.tolist()
+    return np.concatenate([batch.action[batch.valid].ravel(), greedy.ravel()])
+
+
+@pytest.mark.parametrize(
+    "words", [(Noise,), (Noise, "model=lstm"), (Secret, "critic=central", "model=gru")]
+)
+@pytest.mark.parametrize("kind", [ByHead, ByPolicyAndValue, ByOutput, ByForward])
+def test_a_subclass_that_changes_the_logits(kind, words):
+    assert assert_one_policy(with_model(kind, *words)).all()
+
+
+def push_output(model, given, output):
+    output.dist = pushed(output.dist)
+
+
+def replace_head(model):
+    model.actor[0].head = nn.Linear(16, 2)
+    model.actor[0].head.bias.data += PUSH
+
+
+CHANGES = {
+    "hook on the model": lambda model: model.register_forward_hook(push_output),
+    "hook on a layer": lambda model: model.actor[0].head.register_forward_hook(
+        lambda *given: given[2] + PUSH
+    ),
+    "moved weights": lambda model: setattr(model.actor[0].head.bias, "data", PUSH.clone()),
+    "another head": replace_head,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_the_policy_has_acted(change):
+    started = start("ppo", Noise, {"algo.lr": 0.0})
+    assert not started.collect().action.all()
+    CHANGES[change](started.model)
+    assert assert_one_policy(started).all()
+
+
+@pytest.mark.parametrize(
+    "normalise", [parametrizations.spectral_norm, parametrizations.weight_norm]
+)
+def test_a_parametrized_layer(normalise):
+    started = start("ppo", Noise, {"algo.lr": 0.0}).scramble(1.0)
+    started.collect()
+    normalise(started.model.actor[0].hidden[0])
+    assert_one_policy(started.scramble())
+
+
+def test_only_exact_built_in_layers_act_in_numpy(monkeypatch):
+    class Empty(ActorCritic):
+        pass
+
+    monkeypatch.setitem(globals(), "Empty", Empty)
+    plain = [with_model(Empty), start("ppo", Noise, {"model.layer_norm": True})]
+    changed = with_model(ByHead)
+    monkeypatch.setattr(nn.functional, "linear", None)
+    assert all(started.collect().valid.all() for started in plain)
+    with pytest.raises(TypeError, match="not callable"):
+        changed.collect()
+
+
+class Tempered(Distribution):
+    def log_prob(self, action):
+        return torch.where(action[..., 0] == 1, 0.9, 0.1).log()
+
+
+class Drawing(Tempered):
+    def draw(self, rng):
+        return (rng.random((*self.log_probs[0].shape[:-1], 1)) < 0.9).astype(np.int64)
+
+
+@pytest.mark.parametrize("kind", [Tempered, Drawing])
+def test_an_own_distribution_draws_its_own_actions(kind):
+    started = start("ppo", Noise)
+    started.model.register_forward_hook(
+        lambda _, given, output: setattr(
+            output, "dist", kind(output.dist.spec, *output.dist.log_probs)
+        )
+    )
+    obs, rng = Obs(np.ones((4000, 1, 3), np.float32)), np.random.default_rng(SEED)
+    if kind is Tempered:
+        with pytest.raises(RunError, match=r"Tempered.*draw\(rng\)"):
+            started.policy.act(obs, None, rng)
+        return
+    action, log_prob, _ = started.policy.act(obs, None, rng)
+    assert action.mean() == pytest.approx(0.9, abs=0.03)
+    np.testing.assert_allclose(np.exp(log_prob), np.where(action[..., 0], 0.9, 0.1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])
+def test_the_whole_model_acts_as_its_head_does(algo):
+    actions = "discrete" if algo == "dqn" else "box"
+    started = start(algo, Noise, {"algo.dueling": True} if algo == "dqn" else {}, actions=actions)
+    obs = started.scramble(0.1).collect().obs[0]
+    usual = started.policy.act(obs, None, np.random.default_rng(SEED))
+    calls = []
+    started.model.register_forward_hook(lambda *_: calls.append(1))
+    whole = started.policy.act(obs, None, np.random.default_rng(SEED))
+    assert calls
+    torch.testing.assert_close(whole[:2], usual[:2], atol=1e-4, rtol=1e-4)
