@@ -39,7 +39,7 @@ def unroll(
     """The outputs for `[T, streams, inputs]`, from `carry` and with resets at `first`.
 
     No gradient passes from later rows into those of `burn_in`. Given each row's successor in
-    `then`, the result is instead the output one step after each row.
+    `then`, which within an episode is the next row, the result is instead the successors' outputs.
     """
     if burn_in is not None:
         x = torch.where(burn_in[..., None], x.detach(), x)

@@ -115,7 +115,7 @@ class Model(nn.Module):
             carry = carry.float().expand(*first.shape, self.carry_size)
         output = self._call(obs, carry, first)
         if not self._modes.is_learning:  # the weights may have moved by the time they are read
-            _ = output.features, output.carry
+            _ = output.features, isinstance(observations, Batch) or output.carry
         return output
 
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:

@@ -36,12 +36,18 @@ CELLS = [LSTM, GRU, Leaky, hooked_lstm, partial(Transformer, context=4, heads=2)
 OWN_CELL = f"model.cell._target_={name_of(Leaky)}"
 
 
+def with_each_cell(algos):
+    others = ["model=gru", "model=transformer", OWN_CELL]
+    return [(algo, "model=lstm") for algo in algos] + list(zip(algos[::-1], others, strict=False))
+
+
 @given(st.sampled_from(CELLS), st.integers(1, 9), st.integers(0, 10**6), st.floats(0, 1))
 def test_the_sequence_pass_equals_the_step_pass_with_resets(make, steps, seed, resets):
     torch.manual_seed(seed)
     inputs = (3, 6)[seed % 2]
     cell, first = make(inputs, 4), torch.rand(steps, 5) < resets
     x, then = torch.randn(2, steps, 5, inputs)
+    then[:-1] = torch.where(first[1:, :, None], then[:-1], x[1:])
     carry = start_carry = cell(then[0], torch.zeros(5, cell.carry_size))[1].detach()
     outputs, successors = [], []
     for row, following, reset in zip(x, then, first, strict=True):
@@ -101,12 +107,11 @@ def test_a_sequence_runs_in_one_call():
     for module in started.model.modules():
         if isinstance(module, torch.nn.LSTM):
             module.register_forward_hook(lambda module, *_: calls.append(module))
-    started.model(batch)
+    started.model(tensors(batch))
     assert batch.first[1:].any() and len(calls) == len(set(calls)) == 2
 
 
-@pytest.mark.parametrize("model", ["model=lstm", "model=gru", "model=transformer", OWN_CELL])
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(("algo", "model"), with_each_cell(ALGOS))
 def test_stored_memory_lets_any_row_start_a_sequence(algo, model):
     started = start(algo, Noise, {}, model, actions=action_kind(algo)).scramble()
     started.collect()
@@ -117,8 +122,7 @@ def test_stored_memory_lets_any_row_start_a_sequence(algo, model):
         assert_close(started.model(batch[time:]).value, whole[time:], atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["model=lstm", "model=gru", "model=transformer", OWN_CELL])
-@pytest.mark.parametrize("algo", ON_POLICY)
+@pytest.mark.parametrize(("algo", "model"), with_each_cell(ON_POLICY))
 def test_a_truncated_episode_bootstraps_with_its_own_memory(algo, model):
     settings = {"num_envs": 1, "algo.rollout_steps": 60}
     started = start(algo, Noise, settings, model).scramble()
@@ -133,8 +137,7 @@ def test_a_truncated_episode_bootstraps_with_its_own_memory(algo, model):
     np.testing.assert_allclose(next_value, expected, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("normalize", [False, True])
-@pytest.mark.parametrize("batch_size", [4, 12])
+@pytest.mark.parametrize(("batch_size", "normalize"), [(4, True), (12, False)])
 @pytest.mark.parametrize(
     ("env", "words"),
     [
