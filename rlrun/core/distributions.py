@@ -112,9 +112,10 @@ class SquashedGaussian:
         return self.mean.tanh()
 
     def _log_prob(self, raw: Tensor, noise: Tensor) -> Tensor:
-        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
-        gaussian = -0.5 * noise.square() - LOG_SQRT_2PI - self.log_std
-        return _sum_used(gaussian - log_slope, self.used)
+        # log(1 - tanh(x)^2) = log 4 + 2x - 2 log(1 + e^2x), which is stable.
+        constant = -0.5 * noise.square() - (LOG_SQRT_2PI + math.log(4))
+        log_prob = (constant - self.log_std).add(2 * F.softplus(raw, beta=2) - raw, alpha=2)
+        return _sum_used(log_prob, self.used)
 
 
 def encode_action(spec: ActionSpec, action: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from rlrun.models.modes import Modes, is_dropout, switched
 from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
-from rlrun.models.sources import own_inputs, split_state
+from rlrun.models.sources import split_state
 from rlrun.models.structure import Inputs
 
 
@@ -172,11 +172,6 @@ class Model(nn.Module):
         if role is not None and features is None:
             features = self.features(role, obs, None, None)
         return None if features is None else self.head(role, features), torch.cat(carries, -1)
-
-    def own_inputs(self, obs: Obs) -> tuple[Tensor | None, Tensor | None]:
-        """An agent's own observation as flat pixels, and a normalised vector."""
-        pixels = obs.local.flatten(3) if self.spec.obs.images else None
-        return pixels, own_inputs(self.spec, obs, self.normalizer).vector
 
     def can_see(self, role: str, obs: Obs) -> bool:
         """False for a central critic without the state, as in a loaded agent."""

@@ -105,7 +105,7 @@ def test_every_algorithm_trains_an_own_encoder_cell_and_head(algo):
     before = {name: x.clone() for name, x in started.model.named_parameters()}
     after = dict(started.rounds(2).model.named_parameters())
     assert not [name for name, x in before.items() if torch.equal(x, after[name])]
-    for network in sum(started.model.roles.values(), []):
+    for (network,) in started.model.roles.values():
         assert network.encoder.table.embedding_dim == 6 and type(network.cell) is GRU
         assert any(isinstance(module, Head) for module in network.head.modules())
 

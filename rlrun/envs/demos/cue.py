@@ -12,16 +12,16 @@ from rlrun.envs.demos.answers import agreement, answer_space
 
 
 class Cue(gymnasium.Env[Array, Any]):
-    """A side is shown at t = 0. The action at t = 4 earns 1 if it names that side, else -1.
+    """A side is shown at t = 0. The action at t = `delay` earns 1 if it names that side, else -1.
 
     The observation is the cue (0 once it is gone), and whether the answer is due.
     With no memory the expected return is 0.
     """
 
     best_return = 1.0
-    max_episode_steps = 5
 
-    def __init__(self, actions: Sequence[str] = ("discrete",)) -> None:
+    def __init__(self, actions: Sequence[str] = ("discrete",), delay: int = 4) -> None:
+        self.max_episode_steps = delay + 1
         self.observation_space = Box(-1, 1, (2,), np.float32)
         self.action_space = answer_space(actions)
 
