@@ -49,7 +49,7 @@ def export(run: str | os.PathLike[str], *, checkpoint: str = "final") -> Path:
 
     with closing(Tracker.attach(folder)) as tracker:
         tracker.log_artifact(path)
-        tracker.log_artifact(served)
+        tracker.log_model(served)
     print(f"MLflow model: runs:/{tracker.run_id}/{MODEL}" if link else f"MLflow model: {served}")
     return path
 
