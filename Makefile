@@ -22,7 +22,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed .venv-peers/.installed  ## make bench ONLY="ppo dqn" times just those
+bench: .venv/.installed-results .venv-peers/.installed  ## make bench ONLY="ppo dqn" times just those
 	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
 	$(if $(ONLY),,$(BIN)/python -m tests.benchmarks.footprint)
 
@@ -30,9 +30,10 @@ results: .venv/.installed-results  ## make results ONLY=dqn_CartPole-v1 runs jus
 	$(BIN)/python -m tests.benchmarks.results $(ONLY)
 
 .venv/.installed: pyproject.toml
+	@echo "Installing rlrun into .venv. The first time, this takes a few minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH)
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install $(TORCH)
+	$(BIN)/pip install -e .
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
@@ -40,7 +41,7 @@ results: .venv/.installed-results  ## make results ONLY=dqn_CartPole-v1 runs jus
 	touch $@
 
 .venv/.installed-results: .venv/.installed
-	$(BIN)/pip install -q -e ".[sweep]" box2d minatar
+	$(BIN)/pip install -q -e ".[atari,data,minatar,minigrid,mujoco]" box2d
 	touch $@
 
 .venv-peers/.installed: tests/benchmarks/peers.txt

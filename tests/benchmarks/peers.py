@@ -1,12 +1,14 @@
-"""Times one peer on one workload, in the peers' own environment, and prints steps per second.
+"""Times one peer on one workload, in the peers' own environment, and prints its speed and work.
 
 python peers.py PEER WORKLOAD WARM_UP STEPS
 """
 
+import math
 import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 PPO = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}
@@ -21,13 +23,15 @@ BASELINES = {  # class, env, number of envs, layer widths, other arguments
         {**DQN, "target_update_interval": 1000, "exploration_fraction": 0.01},
     ),
     "sac": ("SAC", "Pendulum-v1", 1, [256, 256], {**REPLAY, "train_freq": 1, "batch_size": 256}),
+    "half_cheetah": ("PPO", "HalfCheetah-v5", 1, [64, 64], {}),
+    "pong": ("PPO", "PongNoFrameskip-v4", 8, [], PPO),
 }
 MODULES = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx"}
 
 
 def baselines(peer, workload, warm_up, steps):
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
+    from torch.optim.optimizer import register_optimizer_step_post_hook
 
     torch.set_num_threads(1)
     name, env_id, envs, widths, arguments = BASELINES[workload]
@@ -35,17 +39,32 @@ def baselines(peer, workload, warm_up, steps):
     if workload == "recurrent_ppo":
         network["lstm_hidden_size"] = 64
     model = getattr(__import__(MODULES[peer]), name)(
-        "MlpLstmPolicy" if workload == "recurrent_ppo" else "MlpPolicy",
-        make_vec_env(env_id, envs, seed=0),
+        {"recurrent_ppo": "MlpLstmPolicy", "pong": "CnnPolicy"}.get(workload, "MlpPolicy"),
+        vector_env(workload, env_id, envs),
         policy_kwargs=network,
         seed=0,
         device="cpu",
         **arguments,
     )
     model.learn(warm_up)
+    stepped = Counter()  # SAC has three optimisers, and each steps once in a gradient step
+    register_optimizer_step_post_hook(lambda optimizer, *_: stepped.update([optimizer]))
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
-    return (model.num_timesteps - before) / (time.perf_counter() - started)
+    taken, seconds = model.num_timesteps - before, time.perf_counter() - started
+    return taken / seconds, max(stepped.values(), default=math.nan) / taken  # JAX's is not counted
+
+
+def vector_env(workload, env_id, envs):
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+    if workload == "pong":
+        import ale_py  # noqa: F401 (registers the games)
+
+        return VecFrameStack(make_atari_env(env_id, envs, seed=0), 4)
+    made = make_vec_env(env_id, envs, seed=0)
+    return VecNormalize(made) if workload == "half_cheetah" else made
 
 
 def rllib(workload, warm_up, steps):
@@ -84,11 +103,11 @@ def rllib(workload, warm_up, steps):
     speed = (train_until(before + steps) - before) / (time.perf_counter() - started)
     algorithm.stop()
     ray.shutdown()
-    return speed
+    return speed, math.nan
 
 
 if __name__ == "__main__":
     peer, workload, *counts = sys.argv[1:]
     sizes = [int(count) for count in counts]
-    speed = rllib(workload, *sizes) if peer == "rllib" else baselines(peer, workload, *sizes)
-    print(f"steps_per_second={speed}")
+    figures = rllib(workload, *sizes) if peer == "rllib" else baselines(peer, workload, *sizes)
+    print("figures:", *figures)

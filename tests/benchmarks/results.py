@@ -7,11 +7,13 @@ again, so a stopped table picks up where it was, and a changed preset starts afr
 """
 
 import hashlib
+import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+import tempfile
 from pathlib import Path
+from statistics import fmean
 
 from filelock import FileLock
 
@@ -19,48 +21,13 @@ from rlrun.config.compose import compose
 from rlrun.core.errors import Refusal
 from rlrun.reports.figure import draw
 from rlrun.reports.report import report
+from tests.benchmarks.targets import TARGETS
 
 DOCS = Path(__file__).parents[2] / "docs"
-EVALUATION = ["eval.every=0", "eval.episodes=100"]
+RLRUN = [sys.executable, "-m", "rlrun"]
 HEADER = [
-    "| Command: `rlrun ...` | Steps | Target | Median | Met | Seeds 0, 1, ... | |",
-    "|---|---|---|---|---|---|---|",
-]
-
-
-@dataclass(frozen=True)
-class Target:
-    overrides: str
-    target: float
-    seeds: int = 5  # three where a run takes over three minutes
-    every_seed: bool = False  # the target holds for the worst seed, not only the median
-
-    @property
-    def name(self):
-        return re.sub(r"\w+=|mpe/", "", self.overrides).replace(" ", "_")
-
-
-TARGETS = [
-    Target("algo=impala_softmax env=CartPole-v1", 475, every_seed=True),
-    Target("algo=impala_softmax env=Acrobot-v1", -100),
-    Target("algo=impala env=CartPole-v1", 475),
-    Target("algo=a2c env=CartPole-v1", 475),
-    Target("algo=a3c env=CartPole-v1", 475),
-    Target("algo=ppo env=CartPole-v1", 495),
-    Target("algo=ppo env=Acrobot-v1", -85),
-    Target("algo=ppo env=Pendulum-v1", -200),
-    Target("algo=ppo env=LunarLander-v3", 240),
-    Target("algo=ppo env=cartpole_no_velocity model=lstm", 475),
-    Target("algo=dqn env=CartPole-v1", 475),
-    Target("algo=dqn env=Acrobot-v1", -85),
-    Target("algo=dqn env=MountainCar-v0", -115),
-    Target("algo=dqn env=minatar_breakout model=cnn", 8, seeds=3),
-    Target("algo=sac env=Pendulum-v1", -170),
-    Target("algo=td3 env=Pendulum-v1", -170),
-    Target("algo=ddpg env=Pendulum-v1", -170),
-    Target("algo=mappo env=mpe/simple_spread-v4", -19, seeds=3),
-    Target("algo=mappo env=mpe/simple_speaker_listener-v4", -10, seeds=3),
-    Target("algo=maddpg env=simple_spread_continuous", -21, seeds=3),
+    "| `rlrun ...` | Steps | Target | Median | Met | Seeds 0, 1, ... | Time | Published | |",
+    "|---|---|---|---|---|---|---|---|---|",
 ]
 
 
@@ -72,43 +39,67 @@ def reported(experiment):
     return row
 
 
+def cpu_seconds(words):
+    """Of a command and its workers: its wall time on one free core, however busy the machine is."""
+    process = subprocess.Popen([*RLRUN, *words])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"rlrun {' '.join(words)} failed.")
+    return usage.ru_utime + usage.ru_stime
+
+
 def train(target):
-    overrides = [*target.overrides.split(), *EVALUATION]
+    overrides = [*target.overrides.split(), "eval.every=0", f"eval.episodes={target.episodes}"]
     config = compose(overrides, command_line=True)
     experiment = f"{target.name}_{hashlib.sha256(config.to_json().encode()).hexdigest()[:8]}"
-    row = reported(experiment)
+    row, times = reported(experiment), Path("outputs", f"{experiment}.seconds")
     finished = {result.seed for result in row.seeds} if row else set()
-    if missing := [seed for seed in map(str, range(target.seeds)) if seed not in finished]:
-        sweep = [*overrides, f"experiment={experiment}", f"seed={','.join(missing)}"]
-        subprocess.run([Path(sys.executable).with_name("rlrun"), "-m", *sweep], check=True)
-        row = reported(experiment)
-    return row, config.values["total_steps"]
+    missing = [seed for seed in map(str, range(target.seeds)) if seed not in finished]
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MINARI_DATASETS_PATH"] = scratch
+        for command in target.before if missing else ():
+            subprocess.run([*RLRUN, *command.split()], cwd=scratch, check=True)
+        for seed in missing:
+            seconds = cpu_seconds([*overrides, f"experiment={experiment}", f"seed={seed}"])
+            with times.open("a") as file:
+                print(seconds, file=file)
+    seconds = fmean(map(float, times.read_text().split()))
+    return reported(experiment), config.values["total_steps"], seconds
 
 
-def write(target, row, steps):
+def number(value):
+    return f"{value:.2f}" if abs(value) < 10 else f"{value:,.{int(abs(value) < 1000)}f}"
+
+
+def write(target, row, steps, seconds):
     picture = f"curves/{target.name}.png"
-    (DOCS / "curves").mkdir(exist_ok=True)
     draw([row]).savefig(DOCS / picture, dpi=70)
     returns = [result.final_return for result in row.seeds]
     met = (min(returns) if target.every_seed else row.median) >= target.target
     cells = [
         f"`{target.overrides}`",
         f"{steps // 1000:,}k",
-        f"{target.target}{' on every seed' * target.every_seed}",
-        f"{row.median:.1f}",
+        f"{target.target:,}{' on every seed' * target.every_seed}",
+        number(row.median),
         "yes" if met else "**no**",
-        ", ".join(f"{value:.1f}" for value in returns),
+        "; ".join(map(number, returns)),
+        f"{seconds:,.0f} s",
+        target.published,
         f"[curve]({picture})",
     ]
     page = DOCS / "results.md"
-    with FileLock("outputs/.results.lock"):  # rows may be run side by side
+    with FileLock(Path(tempfile.gettempdir(), "rlrun-results.lock")):  # rows may run side by side
         before, table, after = re.split(r"<!-- /?table -->\n", page.read_text())
         lines = {line.split("`")[1]: line for line in table.splitlines()[len(HEADER) :]}
         lines[target.overrides] = f"| {' | '.join(cells)} |"
-        rows = [lines[one.overrides] for one in TARGETS if one.overrides in lines]
+        rows = [lines.get(one.overrides) or not_run(one) for one in TARGETS]
         page.write_text(
             "\n".join([f"{before}<!-- table -->", *HEADER, *rows, "<!-- /table -->", after])
         )
+
+
+def not_run(target):
+    return f"| `{target.overrides}` | | {target.target:,} | | not run | | | {target.published} | |"
 
 
 if __name__ == "__main__":

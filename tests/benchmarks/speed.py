@@ -1,6 +1,6 @@
 """rlrun, through its command line with MLflow on, beside its peers. Prints a Markdown table.
 
-python -m tests.benchmarks.speed [WORKLOAD ...] [--repeats N] [--peers PYTHON]
+python -m tests.benchmarks.speed [WORKLOAD ...] [--repeats N] [--peers PYTHON] [--first-peer]
 """
 
 import argparse
@@ -10,11 +10,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks.workloads import WORKLOADS
+from tests.benchmarks.workloads import OWN_PARTS, WORKLOADS
 
 RLRUN = Path(sys.executable).with_name("rlrun")
 
@@ -25,6 +26,7 @@ def run(command, folder, cores):
     done = subprocess.run(
         [str(word) for word in command],
         cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
         capture_output=True,
         text=True,
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
@@ -38,59 +40,78 @@ def logged(run_folder):
     return [json.loads(line) for line in (run_folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def time_rlrun(workload, folder, *, compiled):
-    """The speed after the warm-up, from the run's own log of each interval's speed."""
+def time_rlrun(workload, folder, *, compiled, more=""):
+    """After the warm-up, from the run's own log: its speed, and gradient steps per env step."""
     run_folder = Path(tempfile.mkdtemp(dir=folder))
     fixed = f"~tuned total_steps={workload.warm_up + workload.steps} compile={compiled} threads=1"
     quiet = f"eval.every=0 eval.episodes=1 hydra.run.dir={run_folder}"
-    run([RLRUN, *f"{workload.overrides} {fixed} {quiet}".split()], folder, workload.cores)
-    key = "speed/steps_per_second"
-    laps = [(row["step"], row[key]) for row in logged(run_folder) if key in row]
-    laps = [lap for lap in laps if lap[0] >= workload.warm_up]
-    seconds = sum((step - before) / speed for (before, _), (step, speed) in pairwise(laps))
-    return (laps[-1][0] - laps[0][0]) / seconds
+    words = f"{workload.overrides} {fixed} {quiet} {more}".split()
+    run([RLRUN, *{word.partition("=")[0]: word for word in words}.values()], folder, workload.cores)
+    speed, work = "speed/steps_per_second", "learner/gradient_steps"
+    laps = [row for row in logged(run_folder) if speed in row and row["step"] >= workload.warm_up]
+    seconds = sum((lap["step"] - before["step"]) / lap[speed] for before, lap in pairwise(laps))
+    steps = laps[-1]["step"] - laps[0]["step"]
+    return steps / seconds, (laps[-1][work] - laps[0][work]) / steps
 
 
 def time_peer(python, peer, name, folder):
     workload = WORKLOADS[name]
     script = Path(__file__).with_name("peers.py")
     command = [python, script, peer, name, workload.warm_up, workload.peers[peer]]
-    return float(re.findall(r"steps_per_second=(\S+)", run(command, folder, workload.cores))[-1])
+    figures = re.findall(r"figures: (\S+) (\S+)", run(command, folder, workload.cores))[-1]
+    return tuple(map(float, figures))
 
 
-def measure(name, repeats, python, folder):
+def measure(name, contenders, repeats):
     """Contenders take turns, so that a drift in the machine's speed falls on all alike."""
-    workload, speeds = WORKLOADS[name], {}
+    figures = {who: [] for who in contenders}
     for _ in range(repeats):
-        for label, compiled in (("default", False), ("compiled", True)):
-            speeds.setdefault(label, []).append(time_rlrun(workload, folder, compiled=compiled))
-        for peer in workload.peers:
-            speeds.setdefault(peer, []).append(time_peer(python, peer, name, folder))
-        print(name, {who: round(runs[-1]) for who, runs in speeds.items()}, file=sys.stderr)
-    return {who: median(runs) for who, runs in speeds.items()}
+        for who, time_once in contenders.items():
+            figures[who].append(time_once())
+        print(name, {who: round(runs[-1][0]) for who, runs in figures.items()}, file=sys.stderr)
+    return {who: [*map(median, zip(*runs, strict=True))] for who, runs in figures.items()}
 
 
-def table_row(name, speeds):
+def workload_row(name, options, folder):
     workload = WORKLOADS[name]
-    base = speeds[next(iter(workload.peers))]
-    peers = "; ".join(f"{peer} {speeds[peer]:,.0f}" for peer in workload.peers)
+    first, *others = workload.peers
+    peers = [first] if options.first_peer else [first, *others]
+    contenders = {x: partial(time_rlrun, workload, folder, compiled=x) for x in (False, True)}
+    contenders |= {x: partial(time_peer, options.peers.absolute(), x, name, folder) for x in peers}
+    figures = measure(name, contenders, options.repeats)
+    speeds = {who: speed for who, (speed, _) in figures.items()}
+    work = " / ".join(f"{1000 * figures[who][1]:.1f}" for who in (False, first))
+    theirs = "; ".join(f"{peer} {speeds[peer]:,.0f}" for peer in peers)
     goal = f"{workload.compiled_target}x" if workload.compiled_target else "no slower"
-    cells = [f"{speeds[who]:,.0f} ({speeds[who] / base:.2f}x)" for who in ("default", "compiled")]
-    return f"| {name} | {peers} | {cells[0]} | {workload.target}x | {cells[1]} | {goal} |"
+    eager, compiled = (
+        f"{speeds[x]:,.0f} ({speeds[x] / speeds[first]:.2f}x)" for x in (False, True)
+    )
+    return f"| {name} | {work} | {theirs} | {eager} | {workload.target}x | {compiled} | {goal} |"
+
+
+def own_parts_row(options, folder):
+    contenders = {
+        part: partial(time_rlrun, WORKLOADS["ppo"], folder, compiled=True, more=words)
+        for part, words in OWN_PARTS.items()
+    }
+    speeds = {who: x for who, (x, _) in measure("own", contenders, options.repeats).items()}
+    return "; ".join(f"{who} {x:,.0f} ({x / speeds['built-in']:.0%})" for who, x in speeds.items())
 
 
 def main():
+    names = [*WORKLOADS, "own"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"))
+    parser.add_argument("--first-peer", action="store_true", help="time no other peer")
     options = parser.parse_args()
-    print("| Workload | Peers | rlrun | Target | `compile=true` | Target |")
-    print("|---|---|---|---|---|---|")
+    print("| Workload | Work | Peers | `compile=false` | Target | `compile=true` | Target |")
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.workloads or WORKLOADS:
-            speeds = measure(name, options.repeats, options.peers.absolute(), folder)
-            print(table_row(name, speeds), flush=True)
+        for name in options.workloads or names:
+            row = own_parts_row if name == "own" else partial(workload_row, name)
+            print(row(options, folder), flush=True)
 
 
 if __name__ == "__main__":

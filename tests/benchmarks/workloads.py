@@ -1,4 +1,4 @@
-"""The six speed workloads: the same envs, networks, batches and gradient steps for everyone."""
+"""The speed workloads: the same envs, networks, batches and gradient steps for everyone."""
 
 from dataclasses import dataclass, field
 
@@ -19,55 +19,82 @@ PPO = "algo=ppo num_envs=8 algo.rollout_steps=128 algo.epochs=4 algo.batch_size=
 WORKLOADS = {
     "ppo": Workload(
         f"{PPO} env=CartPole-v1 model.hidden=[64,64] model.activation=tanh",
-        steps=204_800,
+        steps=102_400,
         warm_up=4096,
-        peers={"sb3": 51_200, "sbx": 51_200, "rllib": 20_480},
-        target=2.3,
-        compiled_target=3.5,
+        peers={"sb3": 30_720, "sbx": 30_720, "rllib": 10_240},
+        target=2.5,
+        compiled_target=4.5,
     ),
     "a2c": Workload(
         "algo=a2c env=CartPole-v1 num_envs=8 algo.rollout_steps=5 algo.lr=7e-4 "
         "algo.optimizer=rmsprop model.hidden=[64,64] model.activation=tanh",
-        steps=160_000,
+        steps=80_000,
         warm_up=3200,
-        peers={"sb3": 48_000},
+        peers={"sb3": 24_000},
         target=2.3,
-        compiled_target=3.5,
+        compiled_target=5,
     ),
     "recurrent_ppo": Workload(
         f"{PPO} env=CartPole-v1 model=lstm model.memory=64 model.hidden=[64,64] "
         "model.activation=tanh",
-        steps=40_960,
+        steps=20_480,
         warm_up=2048,
-        peers={"sb3-contrib": 10_240},
-        target=3.0,
+        peers={"sb3-contrib": 5120},
+        target=4,
+        compiled_target=5,
     ),
     "dqn": Workload(
         "algo=dqn env=CartPole-v1 num_envs=1 algo.rollout_steps=4 algo.updates=1 algo.lr=1e-4 "
         "algo.batch_size=64 algo.warmup_steps=100 algo.double=false algo.target_every=1000 "
         "algo.epsilon_fraction=0.01 model.hidden=[64,64] model.activation=relu",
-        steps=40_000,
+        steps=20_000,
         warm_up=1000,
-        peers={"sb3": 15_000, "sbx": 15_000},
-        target=2.0,
-        compiled_target=3.5,
+        peers={"sb3": 6000, "sbx": 6000},
+        target=2,
+        compiled_target=5,
     ),
     "sac": Workload(
         "algo=sac env=Pendulum-v1 num_envs=1 algo.rollout_steps=1 algo.updates=1 algo.lr=3e-4 "
         "algo.batch_size=256 algo.warmup_steps=100 model.hidden=[256,256] model.activation=relu",
-        steps=1000,
+        steps=600,
         warm_up=150,
-        peers={"sb3": 600, "sbx": 600},
+        peers={"sb3": 400, "sbx": 400},
         target=1.4,
-        compiled_target=1.7,
+        compiled_target=1.9,
     ),
     "impala": Workload(
         "algo=impala env=CartPole-v1 num_envs=16 algo.rollout_steps=32 workers=process "
         "workers.count=1 algo.lr=5e-4 model.hidden=[64,64] model.activation=tanh",
-        steps=512_000,
+        steps=256_000,
         warm_up=10_240,
-        peers={"rllib": 51_200},
-        target=5.0,
+        peers={"rllib": 25_600},
+        target=10,
         cores=2,
     ),
+    "half_cheetah": Workload(
+        "algo=ppo env=HalfCheetah-v5 num_envs=1 algo.rollout_steps=2048 algo.epochs=10 "
+        "algo.batch_size=64 model.hidden=[64,64] model.normalize=true algo.normalize_rewards=true",
+        steps=16_384,
+        warm_up=2048,
+        peers={"sb3": 6144},
+        target=2,
+        compiled_target=3.5,
+    ),
+    "pong": Workload(
+        f"{PPO} env=PongNoFrameskip-v4 model.hidden=[512] model.vf_share_layers=true "
+        "eval.greedy=false",
+        steps=3072,
+        warm_up=1024,
+        peers={"sb3": 3072},
+        target=1.5,
+    ),
+}
+# PPO on CartPole, compiled, with one part of the user's. Each should be within 15% of "built-in".
+OWN = "tests.benchmarks.own_parts"
+OWN_PARTS = {
+    "built-in": "",
+    "encoder": f"model.encoder._target_={OWN}.Encoder model.hidden=[64]",
+    "head": f"model.head._target_={OWN}.Head",
+    "loss": f"algo._target_={OWN}.SmoothValues",
+    "on_loss": f"+callbacks.own._target_={OWN}.SmallBiases",
 }
