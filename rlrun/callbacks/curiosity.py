@@ -5,6 +5,7 @@ the error is a mean over features, which are layer-normalised, so that `scale` c
 envs.
 """
 
+from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -17,7 +18,7 @@ from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.distributions import Distribution, encode_action
 from rlrun.core.keys import Count, Fraction, Weight, at_most
-from rlrun.models.encoders import Encoder
+from rlrun.models.encoders import Encoder, image_part
 from rlrun.models.mlp import MLP
 from rlrun.models.model import Model
 from rlrun.models.sources import own_inputs
@@ -33,7 +34,9 @@ class Dynamics(nn.Module):
         super().__init__()
         self.spec = spec = model.spec
         self.read = Structure.joined(spec.obs)
-        self.encoder = Encoder(self.read.space)
+        self.encoder = Encoder(
+            self.read.space, part=image_part(replace(model.options, images="convolve"))
+        )
         width = self.encoder(self.read.nest(self.read.example(2))).shape[1]
         actions = spec.action.encoded_size
         self.features = MLP([width, hidden, features], "elu")

@@ -11,7 +11,7 @@ from rlrun.checks import learning
 from rlrun.checks.findings import Finding, guarded, skipped
 from rlrun.checks.probes import for_probes, probes_for, run_probe, skip_all
 from rlrun.checks.rehearsal import rehearsal, shortened, with_values
-from rlrun.checks.spaces import Sample, check_spaces, random_play
+from rlrun.checks.spaces import Sample, check_copies, check_spaces, random_play
 from rlrun.config.compose import compose
 from rlrun.config.hydra_job import job_environment
 from rlrun.config.run_config import RunConfig
@@ -49,6 +49,7 @@ def findings(config: RunConfig) -> Iterator[Finding]:
 
     yield from guarded("spaces", spaces)
     if samples:
+        yield from guarded("separate copies", partial(check_copies, brief, samples[0]))
         yield from guarded("building", parts)
     if not builds:
         yield skipped("the rest", "nothing can run until that is mended.")

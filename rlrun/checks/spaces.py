@@ -1,4 +1,4 @@
-"""The real env's declared spaces against what comes."""
+"""The real env under random play: its declared spaces, and whether its copies are separate."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.utils.env_checker import data_equivalence
 
-from rlrun.checks.findings import Finding, judged
+from rlrun.checks.findings import Finding, judged, skipped
 from rlrun.config.run_config import RunConfig
 from rlrun.core.records import Step
 from rlrun.core.seeding import stream
 from rlrun.envs.codec import Codec
 from rlrun.envs.spaces import label, leaf_value, leaves
+from rlrun.envs.vector_pool import VectorPool
 from rlrun.policies import sampling
 from rlrun.wiring.envs import training_pool
 
@@ -26,6 +28,7 @@ class Sample:
 
     codec: Codec
     steps: list[Step]
+    is_vector_env: bool
 
     def observations(self, agent: int) -> list[Any]:
         codec = self.codec
@@ -38,12 +41,12 @@ class Sample:
 def random_play(config: RunConfig) -> Sample:
     values, steps = config.values, list[Step]()
     rng = stream(values["seed"], "check")
-    with closing(training_pool(values, range(min(values["num_envs"], _STEPS)))) as pool:
+    with closing(training_pool(values, range(values["num_envs"]))) as pool:
         pool.record_steps = True
         while len(steps) < _STEPS:
             action, _ = sampling.uniform(pool.spec.action, pool.alive.shape, pool.obs.mask, rng)
             steps += pool.step(action).steps
-        return Sample(pool.codec, steps)
+        return Sample(pool.codec, steps, isinstance(pool, VectorPool))
 
 
 def check_spaces(sample: Sample) -> Finding:
@@ -56,6 +59,42 @@ def check_spaces(sample: Sample) -> Finding:
         fault or f"that on {len(sample.steps)} random steps",
         "the env's observation_space is wrong, or a wrapper does not update it.",
     )
+
+
+def check_copies(config: RunConfig, sample: Sample) -> Iterator[Finding]:
+    """Copies that share one simulator raise no error, and every figure from them is wrong."""
+    if config.values["num_envs"] == 1:
+        yield skipped("separate copies", "the run trains on one copy.")
+        return
+    if sample.is_vector_env:
+        yield skipped("separate copies", "the env makes its own copies.")
+        return
+    alone, again = (_first_copy(config, 1) for _ in range(2))
+    if not data_equivalence(alone, again, exact=True):
+        yield skipped("separate copies", "the env does not repeat from its seed.")
+        return
+    is_same = data_equivalence(alone, _first_copy(config, 2), exact=True)
+    yield judged(
+        "separate copies",
+        is_same,
+        "a copy to play the same beside another as alone",
+        "that" if is_same else "other observations or rewards",
+        "the copies share a simulator. Set env.processes to num_envs, or use num_envs=1 and "
+        "eval.borrow=true.",
+    )
+
+
+def _first_copy(config: RunConfig, copies: int) -> list[tuple[Any, Any]]:
+    """Its observations and rewards, under the same actions however many copies there are."""
+    rngs, seen = [np.random.default_rng(copy) for copy in range(copies)], []
+    with closing(training_pool(config.values, range(copies))) as pool:
+        actions, lead = pool.spec.action, (1, len(pool.spec.agents))
+        for _ in range(_STEPS // 10):
+            masks = [pool.obs[copy : copy + 1].mask for copy in range(copies)]
+            rows = [sampling.uniform(actions, lead, *x)[0] for x in zip(masks, rngs, strict=True)]
+            outcome = pool.step(np.concatenate(rows))
+            seen.append((outcome.next_obs.local[0], outcome.reward[0]))
+    return seen
 
 
 def _out_of_bounds(sample: Sample) -> Iterator[str]:

@@ -8,6 +8,7 @@ import torch
 from rlrun.config.run_config import RunConfig
 from rlrun.core.interfaces import Actor
 from rlrun.core.seeding import stream
+from rlrun.envs.codec import Codec
 from rlrun.training import a3c, global_rng
 from rlrun.training.actors import RolloutActor
 from rlrun.wiring.algorithm import build_algorithm
@@ -24,13 +25,15 @@ class ActorFactory:
     record_steps: bool
     folder: Path = Path()  # the run's, once it has one
     kind: type[RolloutActor] = RolloutActor
+    codec: Codec | None = None  # the learner's, which every copy of the env must fit
 
     def __call__(self, ids: list[int], generation: int) -> Actor:
         values = self.config.values
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
         global_rng.seed_all(stream(values["seed"], "global", ids[0], generation))
-        pools = [training_pool(values, share, generation) for share in env_shares(values, ids)]
+        shares = env_shares(values, ids)
+        pools = [training_pool(values, share, generation, self.codec) for share in shares]
         pool = pools[0]
         algorithm = build_algorithm(self.config, pool.spec, torch.device("cpu"))
         algorithm.model.codec = pool.codec

@@ -24,7 +24,7 @@ from rlrun.training.loop import Loop
 from rlrun.wiring.actors import ActorFactory
 from rlrun.wiring.algorithm import build_algorithm
 from rlrun.wiring.callbacks import build_callbacks, hooked_learner
-from rlrun.wiring.envs import build_evaluator, training_pool
+from rlrun.wiring.envs import build_evaluator, env_notices, training_pool
 from rlrun.wiring.learner import compile_if_chosen
 from rlrun.wiring.machine import learning_device
 from rlrun.wiring.replay import build_collectors, build_replay, env_shares
@@ -58,7 +58,7 @@ def build(
         pools.append(training_pool(values, share))
         cleanup.callback(pools[-1].close)
     pool = pools[0]
-    notices = [f"global state: {pool.state_source}"] if pool.state_source else []
+    notices = env_notices(pool)
 
     algorithm = build_algorithm(config, pool.spec, device)
     notices += check_parts(algorithm.model) if is_new else []
@@ -68,12 +68,13 @@ def build(
     notices += compile_if_chosen(values, learner)
 
     actors = ActorFactory(config, bool(hooks.of["on_episode_step"]), kind=actor_class)
+    actors.codec = pool.codec
     collectors = build_collectors(values, pools, algorithm.policy, actors.record_steps)
     workers = _workers(values, collectors, actors, parallel_jobs, cleanup, notices)
     hooks.run._workers = workers
     replay = build_replay(values, pool.codec, algorithm.model.carry_size, collectors)
     loop = loop_class(hooks.run, workers, replay, learner, hooks, metrics, Clock())
-    return Built(loop, build_evaluator(values, algorithm.policy, pool.time_limit), actors, notices)
+    return Built(loop, build_evaluator(values, algorithm.policy, pool), actors, notices)
 
 
 def _division_of_work(

@@ -16,6 +16,20 @@ class WrongBounds(Noise):
     observation_space = Box(-1, 1, (3,))
 
 
+class OneClock(Noise):
+    """Every copy moves the same clock."""
+
+    clock = 0
+
+    def reset(self, *, seed=None, options=None):
+        OneClock.clock = 0
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        OneClock.clock += 1
+        return float(OneClock.clock)
+
+
 class Encoder(nn.Linear):
     def __init__(self, space):
         super().__init__(space.shape[0], 16)

@@ -9,7 +9,7 @@ from tests.harness import SEED, action_kind
 BROKEN, TOYS = "tests.checks.broken", "tests.cases.toys"
 ALGOS = sorted({path.stem for path in (CONF / "algo").glob("*.yaml")} - {"bc"})
 TEAMS = ("mappo", "maddpg", "qmix", "vdn")
-ALWAYS = ["spaces", "acting = learning", "gradients", "checkpoint"]
+ALWAYS = ["spaces", "separate copies", "acting = learning", "gradients", "checkpoint"]
 ALWAYS += ["termination", "discounting", "time limit", "credit"]
 
 
@@ -46,6 +46,7 @@ def test_a_right_memory_passes(monkeypatch):
     ("name", "words", "told"),
     [
         ("spaces", f"env={BROKEN}:WrongBounds", "outside [-1, 1]"),
+        ("separate copies", f"env={BROKEN}:OneClock", "share a simulator"),
         ("acting = learning", f"model.encoder._target_={BROKEN}.AlwaysDropping", "ratio of 1"),
         ("gradients", f"model.actor.encoder._target_={BROKEN}.Detached", "none on actor"),
         ("gradients", f"model.encoder._target_={BROKEN}.InAPlainList", "nn.ModuleList"),
