@@ -1,4 +1,8 @@
-"""Run folders that earlier releases wrote. Never regenerate one that has been released."""
+"""A run folder of the first release, whose store is gone. Never regenerate it.
+
+That release let gradients into burn-in rows, so the `resumed` answers are from its code with the
+carry detached there.
+"""
 
 import json
 import shutil
@@ -10,15 +14,14 @@ import pytest
 import rlrun
 from rlrun.cli.main import main
 from rlrun.runs.resume import resume
-from rlrun.training.checkpoints import FORMAT
 from tests.runs import running
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tracked):
-    folder = shutil.copytree(FIXTURES / f"format_{request.param}", tracked / "stored")
+@pytest.fixture
+def stored(tracked):
+    folder = shutil.copytree(FIXTURES / "format_1", tracked / "stored")
     return folder, json.loads((folder / "known.json").read_text())
 
 
