@@ -13,7 +13,7 @@ from rlrun.algos.algorithm import GradientStep, Now, Setup
 from rlrun.algos.loss import Loss
 from rlrun.algos.model_passes import next_q_values
 from rlrun.algos.q_learning import QLearning
-from rlrun.algos.quantiles import Quantiles, quantile_huber
+from rlrun.algos.quantiles import Quantiles, limit_pairs, quantile_huber
 from rlrun.algos.targets import TargetUpdater
 from rlrun.core.batch import Batch
 from rlrun.core.keys import RESUMABLE, Count, Flag, Rate, Whole
@@ -35,6 +35,7 @@ class DQN(QLearning):
 
     def __init__(self, setup: Setup, **keys: Any) -> None:
         super().__init__(setup, **keys)
+        limit_pairs(setup, self.quantiles)
         self.target = self.model.target_copy()
         self.follower = TargetUpdater(self.target, self.model, *self.model.roles)
         self.copied_at = 0

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rlrun.algos.algorithm import Setup
 from rlrun.core.errors import Refusal
 from rlrun.core.keys import Count, at_most
 from rlrun.core.records import Update
 
 Quantiles = Annotated[Count, at_most(1000)] | None
 _DROPPED_SHARE = 2 / 25  # TQC's choice for most tasks
+_MOST_PAIRS = 10**8  # of a quantile and a target, in a batch: the loss holds several such arrays
 
 
 def quantile_huber(quantiles: Tensor, samples: Tensor) -> Tensor:
@@ -47,6 +49,16 @@ def quantiles_to_drop(quantiles: int | None, asked: int | None) -> int:
             f"{quantiles or 'null'}. Raise that, or set algo.drop_quantiles=null."
         )
     return asked
+
+
+def limit_pairs(setup: Setup, quantiles: int | None, critics: int = 1) -> None:
+    rows = setup.keys.get("batch_size", 1)
+    pairs = rows * len(setup.spec.agents) * (quantiles * critics) ** 2 if quantiles else 0
+    if pairs > _MOST_PAIRS:
+        raise Refusal(
+            f"algo.quantiles={quantiles} and algo.batch_size={rows} make the loss compare "
+            f"{pairs:,} pairs of values, and the limit is {_MOST_PAIRS:,}. Lower either."
+        )
 
 
 def td_update(value: Tensor, target: Tensor) -> Update:

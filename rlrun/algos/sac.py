@@ -17,7 +17,13 @@ from rlrun.algos.algorithm import GradientStep, Setup
 from rlrun.algos.loss import Loss
 from rlrun.algos.model_passes import actor_pass, next_policy
 from rlrun.algos.q_critics import QActorCritic, still_alive
-from rlrun.algos.quantiles import Quantiles, quantile_huber, quantiles_to_drop, truncated_mixture
+from rlrun.algos.quantiles import (
+    Quantiles,
+    limit_pairs,
+    quantile_huber,
+    quantiles_to_drop,
+    truncated_mixture,
+)
 from rlrun.algos.targets import TargetUpdater
 from rlrun.core.averages import RowMean
 from rlrun.core.batch import Batch
@@ -39,6 +45,7 @@ class SAC(QActorCritic):
 
     def __init__(self, setup: Setup, **keys: Any) -> None:
         super().__init__(setup, **keys)
+        limit_pairs(setup, self.quantiles, self.critics)
         self.drop_quantiles = quantiles_to_drop(self.quantiles, self.drop_quantiles)
         self.discrete = setup.spec.action.kind == "discrete"
         self.model = self.make_model(setup).to(setup.device)

@@ -88,3 +88,9 @@ def test_how_many_quantiles_are_dropped():
     for count in (None, 3):
         with pytest.raises(rlrun.Refusal, match=r"drop_quantiles=3 must be less than"):
             quantiles_to_drop(count, 3)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_a_loss_too_large_for_memory_is_refused(algo):
+    with pytest.raises(rlrun.Refusal, match=r"quantiles=1000 and algo.batch_size=256"):
+        linear(algo, quantiles=1000, batch_size=256)
