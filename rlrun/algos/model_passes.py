@@ -12,14 +12,14 @@ from torch import Tensor
 
 from rlrun.core.batch import Batch
 from rlrun.models.actor_q import ActorQ
+from rlrun.models.exactness import is_exactly
 from rlrun.models.model import Model
 from rlrun.models.q_network import QNetwork
-from rlrun.policies.forward import acts_from_head
 
 
 def q_values(model: QNetwork, batch: Batch) -> Tensor:
     """`[T, B, N, actions]`, led by any quantiles."""
-    if acts_from_head(model):
+    if _is_plain(model):
         return model.q(batch.obs, batch.carry, batch.first)
     q: Tensor = model(batch).q
     if not model.quantiles:
@@ -29,7 +29,7 @@ def q_values(model: QNetwork, batch: Batch) -> Tensor:
 
 
 def next_q_values(model: QNetwork, batch: Batch) -> Tensor:
-    if acts_from_head(model):
+    if _is_plain(model):
         return model.next_q(batch)
     return _in_rows_of(batch, q_values(model, _successors(model, batch)))
 
@@ -37,14 +37,16 @@ def next_q_values(model: QNetwork, batch: Batch) -> Tensor:
 def actor_pass(model: ActorQ, batch: Batch) -> tuple[Any, Tensor]:
     """The policy's distribution, and the outputs of the actor's head."""
     outputs = model.head("actor", model.features("actor", batch.obs, batch.carry, batch.first))
-    is_plain = acts_from_head(model)
-    return model.distribution(outputs, batch.obs) if is_plain else model(batch).dist, outputs
+    dist = model.distribution(outputs, batch.obs) if _is_plain(model) else model(batch).dist
+    return dist, outputs
 
 
 def next_policy(model: ActorQ, batch: Batch) -> Any:
-    if acts_from_head(model):
+    if _is_plain(model):
         outputs = model.head("actor", model.next_features("actor", batch))
         return model.distribution(outputs, batch.next_obs)
+    if batch.carry is None:
+        return model(batch.replace(obs=batch.next_obs)).dist
     dist = copy.copy(model(_successors(model, batch)).dist)
     for name, part in vars(dist).items():
         if isinstance(part, list):
@@ -52,6 +54,12 @@ def next_policy(model: ActorQ, batch: Batch) -> Any:
         elif isinstance(part, Tensor) and part.ndim == 4:
             setattr(dist, name, _in_rows_of(batch, part))
     return dist
+
+
+def _is_plain(model: Model) -> bool:
+    kind = next(kind for kind in type(model).__mro__ if "acts_from_head" in vars(kind))
+    is_patched = "output" in vars(model) or "q" in vars(model)
+    return model.acts_from_head and is_exactly(model, kind) and not is_patched
 
 
 def _successors(model: Model, batch: Batch) -> Batch:
