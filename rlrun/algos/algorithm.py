@@ -47,9 +47,14 @@ LossFunction = Callable[[Batch, Now], Loss]
 
 
 class GradientStep(Protocol):
-    latest: dict[str, float]  # the metrics of the last step
-
     def __call__(self, loss: LossFunction, batch: Batch) -> Update: ...
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The metrics of the last step."""
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        """Values logged under one name within a logging interval are averaged."""
 
 
 class Algorithm(LearnerKeys, ABC):

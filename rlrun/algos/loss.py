@@ -21,7 +21,7 @@ class Loss:
 
     terms: dict[str, Any]
     update: Update
-    metrics: dict[str, Tensor] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.weigh()

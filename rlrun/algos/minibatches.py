@@ -17,12 +17,13 @@ def minibatches(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[B
     length = 1 if batch.carry is None else min(steps, size)
     start, env = np.divmod(rng.permutation(-(-steps // length) * envs), envs)
     time = start * length + np.arange(length)[:, None]
-    rows = torch.as_tensor(np.minimum(time, steps - 1) * envs + env, device=batch.valid.device)
+    rows = torch.from_numpy(np.minimum(time, steps - 1) * envs + env)
+    rows = rows.to(batch.valid.device, non_blocking=True)
     shuffled = batch.map(
         lambda x: x.flatten(0, 1).index_select(0, rows.view(-1)).unflatten(0, rows.shape)
     )
     if steps % length:
-        padding = torch.as_tensor(time >= steps, device=rows.device)
+        padding = torch.from_numpy(time >= steps).to(rows.device, non_blocking=True)
         shuffled.valid = shuffled.valid & ~padding[..., None]
     pieces = {name: x.split(size // length, 1) for name, x in shuffled.columns().items()}
     for columns in zip(*pieces.values(), strict=True):

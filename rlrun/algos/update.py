@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -74,9 +74,11 @@ class UpdateStep:
 
     @property
     def latest(self) -> dict[str, float]:
-        """The metrics of the last step."""
         self.read()
         return self._latest
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        self.metrics.add_unchecked(metrics)
 
     def read(self) -> None:
         """Checks and logs the steps that a GPU was left to run."""
@@ -105,13 +107,16 @@ class UpdateStep:
         for add_terms in self.add_terms:
             loss.terms = add_terms(batch, loss.terms)
             loss.weigh()
-        first, *rest = terms = list(loss.terms.values())
+        first, *rest = terms = _scalars(loss.terms, batch)
         gradients = self.optimizer.differentiate(sum(rest, first))
         with torch.no_grad():
-            norms = self.use(gradients, rates)
-            numbers = torch.stack([*terms, *norms.values(), *loss.metrics.values()])
-        names = [f"loss/{name}" for name in loss.terms] + [f"grad_norm/{name}" for name in norms]
-        return _Result(loss.update, names + list(loss.metrics), numbers, list(gradients))
+            # Before the step, as one of them may be a view of a parameter.
+            numbers = torch.stack([*terms, *_scalars(loss.metrics, batch)])
+            if norms := self.use(gradients, rates):
+                numbers = torch.cat([numbers, torch.stack([*norms.values()])])
+        names = [*(f"loss/{x}" for x in loss.terms), *loss.metrics]
+        names += [f"grad_norm/{name}" for name in norms]
+        return _Result(loss.update, names, numbers, list(gradients))
 
     def _compiled_step(
         self, compiled: Compiled[_Result], loss: LossFunction, batch: Batch, now: Now, rates: Rates
@@ -145,3 +150,17 @@ class UpdateStep:
             name, value = next(item for item in latest.items() if not math.isfinite(item[1]))
             raise RunError(f"{name} is {value}. Try a lower algo.lr, or model.normalize=true.")
         self.metrics.add(latest)
+
+
+def _scalars(named: Mapping[str, Any], batch: Batch) -> list[Tensor]:
+    scalars = []
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            value = value * torch.ones((), device=batch.valid.device)
+        if value.numel() != 1:
+            raise RunError(
+                f"The loss gave {name!r} the shape {tuple(value.shape)}. A term or a metric is one "
+                "number: take its RowMean(batch)."
+            )
+        scalars.append(value.reshape(()) if value.ndim else value)
+    return scalars

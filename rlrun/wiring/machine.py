@@ -1,6 +1,8 @@
 """The device and threads that a run learns on."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,7 @@ from rlrun.models.model import Model
 
 _PARAMETERS_FOR_THREADS = 1_000_000  # below this, a second thread costs more than it gives
 _MOST_THREADS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
 
 
 def learning_device(name: str) -> torch.device:
@@ -39,9 +42,18 @@ def torch_settings() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    _reuse_freed_memory()
     try:
         with torch.enable_grad():
             yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands large activations back to the system, and each step then faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)

@@ -211,3 +211,36 @@ def test_any_optimiser_resumes_exactly(tmp_path, name):
     whole = start("a2c", Noise, settings).rounds(3)
     resumed = through_a_checkpoint(whole, start("a2c", Noise, settings), tmp_path)
     assert torch.equal(resumed.rounds(2).weights(), whole.rounds(2).weights())
+
+
+def test_a_subclass_adds_terms_metrics_and_networks_of_its_own():
+    class Adds(PPO):
+        def __init__(self, setup, **rest):
+            super().__init__(setup, **rest)
+            self.model.extras["probe"] = nn.Linear(1, 1)
+
+        def learn(self, batch, step):
+            step.log({"rounds": self.updates})
+            return super().learn(batch, step)
+
+        def loss(self, batch, now):
+            loss = super().loss(batch, now)
+            loss.terms["probe"] = rlrun.Weighted(self.model.extras["probe"].bias, 3.0)
+            loss.metrics["plain"] = 7
+            return loss
+
+    started = own(Adds, {"algo.lr": 0.1})
+    bias = started.model.extras["probe"].bias
+    before, metrics = bias.item(), started.rounds(1).metrics()
+    assert bias.item() == pytest.approx(before - 0.1, abs=1e-4)
+    logged = [metrics[name] for name in ("loss/probe", "loss_unweighted/probe", "plain", "rounds")]
+    assert logged == pytest.approx([3 * before, before, 7, 0])
+
+
+def test_a_term_that_is_not_one_number_is_named():
+    class Forgets(PPO):
+        def loss(self, batch, now):
+            return rlrun.Loss({"mine": self.model(batch).value}, None)
+
+    with pytest.raises(rlrun.RunError, match=r"'mine' the shape \(1, 18, 1\)"):
+        own(Forgets).rounds(1)
