@@ -39,6 +39,7 @@ def build_optimizer(node: Mapping[str, Any], algorithm: Algorithm) -> Optimizer:
             optimizer.add(role + agent, network, rate, clip_with, decays=True)
     for name, extra in model.extras.items():
         optimizer.add(name, extra, lr)
+    optimizer.add("model", model, lr, decays=True)  # whatever else a subclass of it holds
     return optimizer
 
 

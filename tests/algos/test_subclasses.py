@@ -237,6 +237,23 @@ def test_a_subclass_adds_terms_metrics_and_networks_of_its_own():
     assert logged == pytest.approx([3 * before, before, 7, 0])
 
 
+def test_a_parameter_of_a_models_subclass_is_trained():
+    class Shifted(rlrun.ActorCritic):
+        def __init__(self, spec, options):
+            super().__init__(spec, options)
+            self.shift = nn.Parameter(torch.zeros(()))
+
+        def value(self, obs, carry, first):
+            return super().value(obs, carry, first) + self.shift
+
+    class UsesIt(PPO):
+        def make_model(self, setup):
+            return Shifted(setup.spec, setup.model)
+
+    shift = own(UsesIt, {"algo.lr": 0.1}).rounds(1).model.shift
+    assert abs(shift.item()) == pytest.approx(0.1, abs=1e-3)
+
+
 def test_a_term_that_is_not_one_number_is_named():
     class Forgets(PPO):
         def loss(self, batch, now):
