@@ -1,71 +1,93 @@
 """Envs whose steps are attempts: each is marked as a success or not, and failures are masked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rlrun.core.batch import Array, Obs
-from rlrun.core.errors import Refusal
 from rlrun.core.interfaces import Envs, Outcome
 from rlrun.core.records import State, Step
-from rlrun.policies.failed_actions import FailedActions, unchanged
+from rlrun.core.spec import EnvSpec
+from rlrun.policies.failed_actions import FailedActions, Patience, unchanged
+from rlrun.policies.policy import Policy
+from rlrun.released.replay import failure_counts
 
 Condition = Callable[[Step], object]  # None means that the step does not say
 
 
 def info_flag(key: str) -> Condition:
-    return lambda step: step.info.get(key)
+    """Where each agent has an info of its own, all that give the flag must have succeeded."""
+
+    def flag(step: Step) -> object:
+        if key in step.info:
+            return step.info[key]
+        infos = [one for one in step.info.values() if isinstance(one, Mapping) and key in one]
+        return all(one[key] for one in infos) if infos and _is_joint(step) else None
+
+    return flag
+
+
+def _is_joint(step: Step) -> bool:
+    return isinstance(step.terminated, Mapping)
+
+
+def can_ban(spec: EnvSpec) -> bool:
+    """Of several agents or parts of an action, nobody knows which one failed."""
+    return spec.action.kind == "discrete" and len(spec.agents) == 1
 
 
 class AttemptEnvs:
     """Adds the extras `success` and `answered`, which is False where the condition gave None."""
 
-    def __init__(self, envs: Envs, condition: Condition) -> None:
-        if len(envs.spec.agents) > 1:
-            raise Refusal(
-                "replay=until_success follows one agent's attempts, and this env has "
-                f"{len(envs.spec.agents)} agents. Use replay=uniform."
-            )
-        self._envs, self._condition = envs, condition
+    def __init__(self, envs: Envs, condition: Condition, policy: Policy | None = None) -> None:
+        """With a `policy`, failed actions are masked as its `Patience` says."""
+        self._envs, self._condition, self._policy = envs, condition, policy
         self.spec, self.ids, self.record_steps = envs.spec, envs.ids, envs.record_steps
         envs.record_steps = True
-        self._failed = None
-        if envs.spec.action.kind == "discrete":
-            self._failed = FailedActions(len(envs.ids), envs.spec.action.choices[0])
-        self._look()
+        self._failed = FailedActions(len(envs.ids), sum(envs.spec.action.choices))
+        self._plain: Obs | None = None  # the pool's own observation, from which `_shown` was made
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._envs, name)
+
+    @property
+    def obs(self) -> Obs:
+        if self._plain is not self._envs.obs:
+            self._failed.counts[:, self._envs.first[:, 0]] = 0
+            self._plain, self._shown = self._envs.obs, self._restricted(self._envs.obs)
+        return self._shown
 
     def step(self, action: Array) -> Outcome:
+        before, alive = self.obs, self._envs.alive
         outcome = self._envs.step(action)
-        success, answered = np.zeros((2, len(self.ids), 1), bool)
+        success, answered = np.zeros((2, *alive.shape), bool)
         for step in outcome.steps:
             verdict, column = self._condition(step), self.ids.index(step.env)
             success[column], answered[column] = bool(verdict), verdict is not None
         outcome.extras = {**outcome.extras, "success": success, "answered": answered}
         if not self.record_steps:
             outcome.steps = []
-        if self._failed is not None:
-            stuck = ~success[:, 0] & self.alive[:, 0] & unchanged(self.obs, outcome.next_obs)
-            self._failed.record(action, stuck)
-            outcome.next_obs = self._failed.restrict(outcome.next_obs)
-            self._failed.untried[self._envs.first] = True
-        self._look()
+        if self._policy is not None:
+            failed = ~success[:, 0] & alive[:, 0]
+            self._failed.record(action, failed, unchanged(before, outcome.next_obs))
+            outcome.next_obs = self._restricted(outcome.next_obs)
         return outcome
 
     def state_dict(self) -> State:
-        untried = None if self._failed is None else self._failed.untried
-        return {"envs": self._envs.state_dict(), "untried": untried}
+        own = {"mask": self.obs.mask, "failures": self._failed.counts.copy()}
+        return {"envs": self._envs.state_dict(), **own}
 
     def load_state_dict(self, state: State) -> bool:
+        state = failure_counts(state)
+        self._plain = None
         came_back = self._envs.load_state_dict(state["envs"])
-        if came_back and self._failed is not None:
-            self._failed.untried[:] = state["untried"]
-        self._look()
+        self._failed.counts[:] = state["failures"] if came_back and self._policy else 0
+        if came_back and state["mask"] is not None:  # made before the patience last changed
+            self._plain, self._shown = self._envs.obs, replace(self._envs.obs, mask=state["mask"])
         return came_back
 
-    def close(self) -> None:
-        self._envs.close()
-
-    def _look(self) -> None:
-        obs = self._envs.obs
-        self.obs: Obs = obs if self._failed is None else self._failed.restrict(obs)
-        self.alive, self.first = self._envs.alive, self._envs.first
+    def _restricted(self, obs: Obs) -> Obs:
+        policy = self._policy
+        return obs if policy is None else self._failed.restrict(obs, Patience.of(policy))

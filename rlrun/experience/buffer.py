@@ -1,138 +1,212 @@
-"""The one replay buffer: a ring of env steps, each with all its agents.
+"""The store: a ring of rows, each an env step with all its agents, and linked to its successor.
 
-Rows are numbered from the first ever added; row `n` sits at `n % capacity`. With B envs stepping
-together, the same env's next step is row `n + B`.
+Rows are numbered from the first ever added. A row's place in the ring is reused; its number is not.
 """
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from rlrun.core.batch import Array, Batch
 from rlrun.core.errors import RunError
 from rlrun.core.records import State
-from rlrun.experience.frames import NextFrames
+from rlrun.experience.frames import Frames
 
-_NEXT_LOCAL = "next_obs.local"
+IMAGES = ("obs.local", "next_obs.local")
+_ENDING = ("next_obs.", "terminated", "truncated")
+_BLOCK_BYTES = 32 * 2**20
 
 
 class Buffer:
-    def __init__(self, capacity: int, *, envs: int, n_step: int, images: bool) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        envs: int,
+        n_step: int,
+        images: bool,
+        frame_axis: int | None = None,
+        linked: bool = True,
+    ) -> None:
+        """Unless it is `linked`, a row has no successor, and adding is cheaper."""
         self.capacity, self.envs, self.n_step, self.images = capacity, envs, n_step, images
         self.added = 0
+        self.frames: Frames | None = None
+        self._frame_axis = frame_axis
+        self._origin = 0  # the number of the first row in this ring
         self._columns: dict[str, Array] = {}  # allocated whole at the first add
-        self._next_frames: NextFrames | None = None
+        self._names: set[str] = set()
+        self._newest: dict[int, int] = {}  # each stream's last row
+        # How many rows back the predecessor lies, and ahead the successor; 0 for none.
+        self._links = np.zeros((2, capacity), np.int32) if linked else None
 
     def __len__(self) -> int:
-        return min(self.added, self.capacity)
+        return min(self.added - self._origin, self.capacity)
 
-    def add(self, batch: Batch) -> Array:
-        """Stores a batch that has discounts, and returns the places that it took."""
-        count = batch.valid.shape[0] * batch.valid.shape[1]
+    def holds(self, number: int) -> bool:
+        return number >= self.added - len(self)
+
+    def place(self, number: Array) -> Array:
+        return (number - self._origin) % self.capacity
+
+    def add(self, batch: Batch, streams: Sequence[int | None] | None = None) -> Array:
+        """Stores a batch that has discounts, row after row, and returns the places that it took.
+
+        Each column continues the rows of its stream, such as an env. One whose stream is None
+        stands alone. By default column `i` is stream `i`.
+        """
+        steps, width = batch.valid.shape[:2]
+        count = steps * width
         kept = min(count, self.capacity)
         new = {name: x.reshape(count, *x.shape[2:]) for name, x in batch.columns().items()}
         if kept < count:
             new = {name: x[-kept:] for name, x in new.items()}
-        next_frames = new.pop(_NEXT_LOCAL) if self.images else None
         if not self._columns:
             self._allocate(new)
-        if new.keys() != self._columns.keys():
-            odd = ", ".join(sorted(new.keys() ^ self._columns.keys()))
+        if new.keys() != self._names:
+            odd = ", ".join(sorted(new.keys() ^ self._names))
             raise RunError(f"Some batches have {odd} and others do not. Add it to every batch.")
         self.added += count
-        places = np.arange(self.added - kept, self.added) % self.capacity
-        start = (self.added - kept) % self.capacity
-        where = places if start + kept > self.capacity else slice(start, start + kept)
+        start = self.place(self.added - kept)
+        places = np.arange(start, start + kept)
+        where = slice(start, start + kept)
+        if start + kept > self.capacity:
+            where = places = places % self.capacity
         for name, column in self._columns.items():
             column[where] = new[name]
-        if self._next_frames is not None:
-            self._next_frames.write(places, next_frames)
+        if self.frames is not None:
+            self.frames.write(where, *(new[name] for name in IMAGES))
+        if self._links is not None:
+            self._links[:, where] = width
+            self._link(range(width) if streams is None else streams, count)
         return places
 
-    def transitions(self, places: Array) -> Batch:
-        """The rows at these places, `[1, len(places), N]`, each folded over up to `n_step`."""
-        if self.n_step == 1:
-            return self._read(places[None], places[None])
-        rows = self._row_numbers(places)[None]
-        last, reward, discount = self._fold(rows, self.added)
-        batch = self._read(places[None], last % self.capacity)
-        return batch.replace(reward=reward, discount=discount)
+    def cut(self, stream: int) -> None:
+        """The stream's next row will not succeed its last."""
+        self._newest.pop(stream, None)
 
-    def sequences(self, places: Array, length: int, burn_in: int) -> Batch:
-        """`length` steps from each place, led by up to `burn_in` steps that are not valid."""
-        anchors = self._row_numbers(places)
-        lead = np.minimum(burn_in, (anchors - (self.added - len(self))) // self.envs)
-        time = np.arange(burn_in + length)[:, None]
-        rows = anchors + (time - lead) * self.envs
-        written = rows < self.added
-        rows = np.where(written, rows, anchors)
-        batch = self._read(rows % self.capacity, rows % self.capacity)
-        batch.valid &= (written & (time >= lead) & (time < lead + length))[..., None]
-        batch.first |= ~written[..., None]
-        if burn_in:
-            batch.obs.burn_in = np.repeat((time < lead)[..., None], batch.valid.shape[-1], -1)
-        if self.n_step > 1:
-            beyond = np.minimum(self.added, rows + (len(time) - time) * self.envs)
-            last, batch.reward, batch.discount = self._fold(rows, beyond)
-            reach = time + (last - rows) // self.envs
-            batch.reach = np.repeat(reach[..., None], batch.valid.shape[-1], -1)
-        return batch
+    def amend(self, number: int, values: Mapping[str, Array]) -> None:
+        """Changes columns, other than images, of a row that is still held."""
+        for name, value in values.items():
+            self._columns[name][self.place(number)] = value
 
-    def state_dict(self) -> State:
-        frames = self._next_frames
-        return {
-            "added": self.added,
-            "columns": {name: column[: len(self)] for name, column in self._columns.items()},
-            "next_frames": None if frames is None else frames.state_dict(len(self)),
-        }
+    def successors(self, places: Array) -> Array:
+        """A row that has none gives its own place."""
+        if self._links is None:
+            return places
+        return (places + self._links[1].take(places)) % self.capacity
 
-    def load_state_dict(self, state: State) -> None:
-        self.added = state["added"]
-        if state["columns"]:
-            self._allocate(state["columns"])
-        for name, column in self._columns.items():
-            column[: len(self)] = state["columns"][name]
-        if self._next_frames is not None:
-            self._next_frames.load_state_dict(state["next_frames"])
+    def predecessors(self, places: Array) -> Array:
+        """A row whose predecessor is gone gives its own place."""
+        if self._links is None:
+            return places
+        back = self._links[0].take(places)
+        older = (places - self.place(self.added - len(self))) % self.capacity
+        return np.where(back <= older, (places - back) % self.capacity, places)
 
-    def _allocate(self, like: dict[str, Array]) -> None:
-        self._columns = {
-            name: np.zeros((self.capacity, *x.shape[1:]), x.dtype) for name, x in like.items()
-        }
-        if self.images:
-            self._next_frames = NextFrames(self._columns["obs.local"])
-
-    def _row_numbers(self, places: Array) -> Array:
-        newest = self.added - 1
-        return newest - (newest - places) % self.capacity
-
-    def _read(self, places: Array, last_places: Array) -> Batch:
+    def read(self, places: Array, last_places: Array = None) -> Batch:
         """How a transition ends is read at `last_places`, and the rest at `places`."""
-        columns = {
-            name: column.take(last_places if name.startswith(_ENDING) else places, 0)
-            for name, column in self._columns.items()
-        }
-        if self._next_frames is not None:
-            columns[_NEXT_LOCAL] = self._next_frames.take(last_places, 0)
+        if last_places is None:
+            last_places = places
+            columns = {name: column.take(places, 0) for name, column in self._columns.items()}
+        else:
+            columns = {
+                name: column.take(last_places if name.startswith(_ENDING) else places, 0)
+                for name, column in self._columns.items()
+            }
+        if self.frames is not None:
+            columns[IMAGES[0]] = self.frames.take(0, places)
+            columns[IMAGES[1]] = self.frames.take(1, last_places)
         return Batch.from_columns(columns)
 
-    def _fold(self, rows: Array, beyond: Array) -> tuple[Array, Array, Array]:
-        """Each row's last step, summed reward and discount.
+    def transitions(self, places: Array) -> Batch:
+        """The rows at `[B]` or `[T, B]` places, each folded over up to `n_step` successors.
 
-        Folding stops before row `beyond`, and wherever any agent's episode ends or starts.
+        Folding stops wherever any agent's episode ends or starts.
         """
+        places = last = places if places.ndim == 2 else places[None]
+        if self.n_step == 1:
+            return self.read(places)
 
-        def at(name: str, numbers: Array) -> Array:
-            return self._columns[name].take(numbers % self.capacity, 0)
+        def at(name: str, places: Array) -> Array:
+            return self._columns[name].take(places, 0)
 
-        last, going = rows, np.ones(rows.shape, bool)
-        reward, discount = at("reward", rows), at("discount", rows)
+        reward, discount = at("reward", places), at("discount", places)
         for _ in range(self.n_step - 1):
-            following = last + self.envs
+            following = self.successors(last)
             boundary = at("terminated", last) | at("truncated", last) | at("first", following)
-            going &= (following < beyond) & ~boundary.any(-1)
+            going = (following != last) & ~boundary.any(-1)
             reward += going[..., None] * discount * at("reward", following)
             discount *= np.where(going[..., None], at("discount", following), 1)
             last = np.where(going, following, last)
-        return last, reward, discount
+        batch = self.read(places, last)
+        batch.reward, batch.discount = reward, discount
+        return batch
 
+    def state_dict(self) -> State:
+        """Without the rows, which `blocks` gives."""
+        return {"added": self.added, "origin": self._origin, "newest": dict(self._newest)}
 
-_ENDING = ("next_obs.", "terminated", "truncated")
+    def load_state_dict(self, state: State) -> None:
+        self.added, self._origin = state["added"], state["origin"]
+        self._newest = dict(state["newest"])
+
+    def blocks(self) -> Iterator[State]:
+        if not len(self):
+            return
+        one = self.read(np.zeros((1, 1), np.int64)).columns()
+        size = max(1, _BLOCK_BYTES // sum(x.nbytes for x in one.values()))
+        # Images of no rows give `load_blocks` their shape.
+        shapes = {name: one[name][0, :0] for name in IMAGES if self.images}
+        for start in range(0, len(self), size):
+            places = slice(start, min(start + size, len(self)))
+            yield {
+                "columns": {name: x[places] for name, x in self._columns.items()} | shapes,
+                "links": None if self._links is None else self._links[:, places],
+                "frames": None if self.frames is None else self.frames.block(places),
+            }
+
+    def load_blocks(self, blocks: Iterable[State]) -> None:
+        """Follows `load_state_dict`. With no blocks, the buffer goes on empty."""
+        end = 0
+        for block in blocks:
+            if not end:
+                self._allocate(block["columns"])
+            places = slice(end, end := end + len(block["columns"]["valid"]))
+            for name, column in self._columns.items():
+                column[places] = block["columns"][name]
+            if self._links is not None:
+                self._links[:, places] = block["links"]
+            if self.frames is not None and block["frames"] is not None:
+                self.frames.load_block(places, block["frames"])
+            elif self.frames is not None:
+                self.frames.write(places, *(block["columns"][name] for name in IMAGES))
+        if not end:
+            self._origin = self.added
+
+    def _allocate(self, like: Mapping[str, Array]) -> None:
+        self._names = set(like)
+        self._columns = {
+            name: np.zeros((self.capacity, *x.shape[1:]), x.dtype)
+            for name, x in like.items()
+            if not (self.images and name in IMAGES)
+        }
+        if self.images:
+            self.frames = Frames(self.capacity, like[IMAGES[0]], self._frame_axis, self.envs)
+
+    def _link(self, streams: Sequence[int | None], count: int) -> None:
+        """Joins the ends of the columns just added; the rows between are linked already."""
+        assert self._links is not None
+        before, after = self._links
+        oldest = self.added - len(self)
+        for column, stream in enumerate(streams):
+            first, last = self.added - count + column, self.added - len(streams) + column
+            earlier = -1 if stream is None else self._newest.get(stream, -1)
+            if first >= oldest:
+                before[self.place(first)] = first - earlier if earlier >= oldest else 0
+            if earlier >= oldest:
+                after[self.place(earlier)] = first - earlier
+            if last >= oldest:
+                after[self.place(last)] = 0
+            if stream is not None:
+                self._newest[stream] = last

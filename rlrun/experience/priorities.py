@@ -26,6 +26,13 @@ class Priorities:
         """New rows get the highest priority so far, so that each is soon learned from."""
         self._set(places, self.highest)
 
+    def remove(self, places: Array) -> None:
+        self._set(places, 0.0)
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
     def update(self, places: Array, errors: Array) -> None:
         priorities = (np.abs(errors).astype(np.float64) + _FLOOR) ** self.alpha
         self.highest = max(self.highest, float(priorities.max()))

@@ -3,27 +3,33 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import deepcopy
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
 
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
-from rlrun.core.batch import Batch
+from rlrun.core.batch import Batch, Obs
 from rlrun.core.errors import RunError
 from rlrun.core.interfaces import Workers
-from rlrun.core.records import Rollout, State, Step
+from rlrun.core.records import Rollout, State
 from rlrun.envs.codec import Codec
 from rlrun.experience.collector import Collector
-from rlrun.experience.strategies import Replay, ReplaySetup, refuse_gaps
-from rlrun.policies.policy import Choice
+from rlrun.experience.env_handle import EnvHandle as EnvHandle
+from rlrun.experience.env_handle import OutOfSteps
+from rlrun.experience.selective import SelectiveReplay, joined
+from rlrun.experience.setup import ReplaySetup
+from rlrun.experience.transitions import Kept
+from rlrun.policies.failed_actions import unchanged
+
+_IN_WORKERS = "search"  # the policy's note that holds the state of each worker's Search
 
 
 class Search(ABC):
     """Subclass this, and name the class in `replay._target_`."""
 
     @abstractmethod
-    def search(self, env: "EnvHandle") -> None:
+    def search(self, env: EnvHandle) -> None:
         """Steps `env`, stores what should be learned from, and returns."""
 
     def state_dict(self) -> State:
@@ -33,148 +39,178 @@ class Search(ABC):
         pass
 
 
-class _OutOfSteps(BaseException):
-    """Ends a search at the end of the run's budget. A user's `except Exception` lets it pass."""
+@dataclass
+class Searched:
+    """What one call of `search` did, for `Rollout.writes`."""
+
+    env: int
+    times: slice  # its steps, in the env's column of the batch
+    kept: list[Kept]
+    state: tuple[int, State] | None = None  # in a worker: its first env, and its Search's state
 
 
-class _Kept(NamedTuple):
-    start: int  # rows of the round
-    end: int
-    reward: Any
-    discount: float | None
+@dataclass
+class Searcher:
+    """Runs a `Search` where the envs are. A rollout is whole searches, env after env."""
 
+    search: Search
+    collectors: Sequence[Collector]  # of one env each
+    codec: Codec
+    num_envs: int  # of the whole run
+    total_steps: int
+    searches: int = 0
 
-class EnvHandle:
-    """One env and the current policy, in the env's own types. The env resets itself."""
-
-    def __init__(self, collector: Collector, codec: Codec, steps: int, budget: int) -> None:
-        self._collector, self._codec = collector, codec
-        self._steps, self._budget = steps, budget
-        self._chosen: tuple[Any, Choice] | None = None
-        self._taken: list[Rollout] = []
-        self._rows: dict[int, int] = {}  # by the id of a step, which `_taken` keeps alive
-        self._episodes = [0]  # how many had ended before each row
-        self._kept: list[_Kept] = []
-
-    def act(self, *, greedy: bool = False) -> Any:
-        """The policy's action for the current observation; exploring, unless `greedy`."""
-        collector = self._collector
-        collector.policy.steps = self._steps
-        choice = collector.policy.act(collector.envs.obs, None, None if greedy else collector.rng)
-        self._chosen = self._codec.decode_action(choice.action[0], collector.envs.alive[0]), choice
-        return deepcopy(self._chosen[0])  # the user may edit it before stepping
-
-    def step(self, action: Any) -> Step:
-        """Executes any action, the policy's or your own."""
-        if self._steps >= self._budget:
-            raise _OutOfSteps
-        if self._chosen is not None and data_equivalence(action, self._chosen[0], exact=True):
-            choice = self._chosen[1]
-        else:
-            encoded = self._codec.encode_action(action)[None]
-            values = encoded[..., len(self._codec.spec.action.choices) :]
-            values.clip(-1, 1, out=values)  # as the env adapter will: store what is executed
-            choice = Choice(encoded, np.zeros(encoded.shape[:2], np.float32), None)
-        self._chosen = None
-        rollout = self._collector.collect(1, self._steps, choice)
-        if not rollout.steps:  # a vector env spent that call on its reset
-            return self.step(action)
-        self._steps += 1
-        step = rollout.events[0]
-        assert isinstance(step, Step)
-        self._rows[id(step)] = len(self._taken)
-        self._episodes.append(self._episodes[-1] + step.ended)
-        self._taken.append(rollout)
-        return step
-
-    def store(
-        self,
-        step: Step,
-        *,
-        start: Step | None = None,
-        reward: Any = None,
-        discount: float | None = None,
-    ) -> None:
-        """Stores `step`. With `start`, the observation and action are that earlier step's.
-
-        `reward` and `discount` default to the discounted sum and product from `start` to `step`.
-        """
-        rows = [self._rows.get(id(one), -1) for one in (start or step, step)]
-        if not 0 <= rows[0] <= rows[1]:
-            raise RunError("env.store takes steps of the current search, `start` no later than it.")
-        if self._episodes[rows[0]] != self._episodes[rows[1]]:
-            raise RunError("env.store takes steps of one episode. End a search at `step.ended`.")
-        numbers = [*(reward.values() if isinstance(reward, dict) else [reward]), discount]
-        if not all(number is None or np.isfinite(number).all() for number in numbers):
-            raise RunError(f"env.store takes finite numbers, not {reward=} and {discount=}.")
-        self._kept.append(_Kept(rows[0], rows[1], reward, discount))
-
-
-class SearchReplay(Replay):
-    """A round is whole searches, env after env, until it has `round_steps` steps."""
-
-    def __init__(
-        self,
-        setup: ReplaySetup,
-        search: Search,
-        collectors: Sequence[Collector],
-        codec: Codec,
-        round_steps: int,
-        **buffer: Any,
-    ) -> None:
-        refuse_gaps(setup, buffer["n_step"], f"replay._target_={type(search).__name__}")
-        super().__init__(setup, **buffer)
-        self.search, self.collectors, self.codec = search, collectors, codec
-        self.round_steps = round_steps
-        self.searches = self.rejected = 0
-        self._kept: list[_Kept] = []
-        for collector in collectors:
-            collector.envs.record_steps = True
-
-    def collect(self, workers: Workers, steps: int) -> Rollout:
-        taken: list[Rollout] = []
-        self._kept = []
-        while len(taken) < min(self.round_steps, self.setup.total_steps - steps):
-            collector, done = self.collectors[self.searches % len(self.collectors)], len(taken)
-            env = EnvHandle(collector, self.codec, steps + done, self.setup.total_steps)
-            with suppress(_OutOfSteps):
-                self.search.search(env)
-            if not env._taken:
+    def collect(self, rows: int, steps: int) -> Rollout:
+        """Searches until there are `rows` steps for each env, or the budget is spent."""
+        envs = len(self.collectors)
+        budget = ceil((self.total_steps - steps) * envs / self.num_envs)
+        columns: dict[int, list[Batch]] = {}
+        rollout = Rollout(self._idle_row(), 0, self.collectors[0].envs.ids, [])
+        while rollout.steps < min(rows * envs, budget):
+            collector = self.collectors[self.searches % envs]
+            handle = EnvHandle(collector, self.codec, steps + rollout.steps, steps + budget)
+            with suppress(OutOfSteps):
+                self.search.search(handle)
+            taken, kept = handle.close()
+            if not taken and not kept:
                 raise RunError(f"{type(self.search).__name__}.search returned without a step.")
             self.searches += 1
-            self._kept += [k._replace(start=k.start + done, end=k.end + done) for k in env._kept]
-            taken += env._taken
-        self.rejected += len(taken) - len({kept.end for kept in self._kept})
-        return Rollout(
-            Batch.concatenate([one.batch for one in taken], axis=0),
-            steps=len(taken),
-            envs=taken[0].envs,
-            events=[event for one in taken for event in one.events],
-            env_seconds=sum(one.env_seconds for one in taken),
-            acting_seconds=sum(one.acting_seconds for one in taken),
+            rollout.steps += len(taken) or 1  # or a search that only adds would never end the run
+            column = columns.setdefault(env := collector.envs.ids[0], [])
+            rollout.writes.append(Searched(env, slice(len(column), len(column) + len(taken)), kept))
+            for one in taken:
+                column.append(one.batch)
+                rollout.events += one.events
+                rollout.env_seconds += one.env_seconds
+                rollout.acting_seconds += one.acting_seconds
+        if stepped := {env: column for env, column in columns.items() if column}:
+            batches = [Batch.concatenate(column, 0) for column in stepped.values()]
+            rollout.batch, rollout.envs = Batch.concatenate(batches, 1), list(stepped)
+        return rollout
+
+    def collect_in_worker(self, rows: int, steps: int) -> Rollout:
+        """The Search's state goes to the learner, and comes back to a worker that starts anew."""
+        first_env, policy = self.collectors[0].envs.ids[0], self.collectors[0].policy
+        if not self.searches and (states := policy.notes.get(_IN_WORKERS)):
+            self.search.load_state_dict(states.get(first_env, states[min(states)]))
+        rollout = self.collect(rows, steps)
+        if state := self.search.state_dict():
+            rollout.writes[-1].state = first_env, state
+        return rollout
+
+    def _idle_row(self) -> Batch:
+        """A row that is not valid, for a round in which no env stepped."""
+        obs, carry = self.collectors[0].envs.obs[None], self.collectors[0].carry
+        lead, layout = obs.local.shape[:3], self.codec.action_layouts[0]
+        action = np.zeros((*lead, layout.spec.size), layout.dtype)
+        row = Batch(
+            obs, obs, action, *np.zeros((2, *lead), np.float32), *np.zeros((4, *lead), bool)
         )
+        return row.replace(carry=None if carry is None else carry[None])
+
+
+class SearchReplay(SelectiveReplay):
+    """Stores what the searches chose, whether they ran here or in workers."""
+
+    def __init__(self, setup: ReplaySetup, searcher: Searcher, inline: bool, **buffer: Any) -> None:
+        super().__init__(setup, **buffer)
+        self.searcher, self.search, self.inline = searcher, searcher.search, inline
+        self.stored = self.rejected = 0
+        self._searched: list[Searched] = []
+        self._ended_on: dict[int, Obs] = {}  # by env: the last stored row's next observation
+
+    def gather(self, workers: Workers, steps: int) -> Rollout:
+        if self.inline:
+            rollout = self.searcher.collect(self.setup.rollout_steps, steps)
+        else:
+            rollout = workers.collect(steps)
+        self._searched = rollout.writes
+        for first_env, state in (one.state for one in rollout.writes if one.state):
+            self.setup.policy.notes.setdefault(_IN_WORKERS, {})[first_env] = state
+        return rollout
 
     def store(self, batch: Batch) -> None:
-        for start, end, reward, discount in self._kept:
-            opening, row = batch[start : start + 1], batch[end : end + 1]
-            row.obs, row.action, row.log_prob = opening.obs, opening.action, opening.log_prob
-            powers = self.setup.gamma ** np.arange(end - start + 2)
-            if reward is None:
-                reward = powers[:-1] @ batch.reward[start : end + 1, 0]
-            elif isinstance(reward, dict):
-                reward = [reward.get(agent, 0.0) for agent in self.codec.agents]
-            row.reward = np.full_like(row.reward, reward)
-            row.discount = np.full_like(row.reward, powers[-1] if discount is None else discount)
-            super().store(row)
+        blank = batch[:1, :1].map(np.zeros_like)
+        for searched in self._searched:
+            env, steps = searched.env, blank[:0]
+            if searched.times.stop > searched.times.start:
+                column = self.envs.index(env)
+                steps = batch[searched.times, column : column + 1]
+            self._store_search(env, steps, searched.kept, blank)
+            self.stored += len(searched.kept)
+            self.rejected += len(steps.valid) - len({k.span[1] for k in searched.kept if k.span})
 
     def metrics(self) -> dict[str, float]:
-        return {**super().metrics(), "replay/rejected": self.rejected}
+        return {"replay/stored": self.stored, "replay/rejected": self.rejected}
 
     def state_dict(self) -> State:
-        own = {"searches": self.searches, "rejected": self.rejected}
-        return {**super().state_dict(), **own, "search": self.search.state_dict()}
+        counts = {"stored": self.stored, "rejected": self.rejected}
+        ended_on = {env: [obs.local, obs.vector] for env, obs in self._ended_on.items()}
+        own = {"searches": self.searcher.searches, "search": self.search.state_dict()}
+        return {**super().state_dict(), **counts, **own, "ended_on": ended_on}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.searches, self.rejected = state["searches"], state["rejected"]
-        self.search.load_state_dict(state["search"])
+        self.stored, self.rejected = state.get("stored", self.buffer.added), state["rejected"]
+        self.searcher.searches = state["searches"]
+        for env, (local, vector) in state.get("ended_on", {}).items():
+            self._ended_on[env] = Obs(local, vector=vector)
+        # The run may have had other workers before.
+        notes = self.setup.policy.notes
+        if self.inline:
+            states = notes.pop(_IN_WORKERS, {0: state["search"]})
+            self.search.load_state_dict(states[min(states)])
+        elif state["search"]:
+            notes.setdefault(_IN_WORKERS, {0: state["search"]})
+
+    def _store_search(self, env: int, steps: Batch, chosen: list[Kept], blank: Batch) -> None:
+        numbers = self.see(steps, [env])[:, 0].tolist() if len(steps.valid) else []
+        starts = steps.first.any((1, 2))
+        reached, used = -1, set()
+        for kept in chosen:
+            row = self._row(kept, steps, blank)
+            if kept.span is None or (self.sampler.has_context and _branches(kept, used)):
+                self.write(row, None)
+                continue
+            start, end = kept.span
+            earlier = self._ended_on.get(env)
+            is_later = start > reached and not starts[reached + 1 : start + 1].any()
+            if not (is_later and earlier and unchanged(earlier, row.obs[0]).item()):
+                self.cut(env)
+            if self.sampler.has_context:  # the memory goes on, so the row's own flag must stay
+                row.discount = row.discount * ~row.terminated
+            self.write_chosen(env, row, numbers[start], numbers[end])
+            self._ended_on[env], reached = row.next_obs[0], end
+            used.add(start)
+            if row.truncated.any():
+                del self._ended_on[env]
+        if starts[reached + 1 :].any():
+            self._ended_on.pop(env, None)
+
+    def _row(self, kept: Kept, steps: Batch, blank: Batch) -> Batch:
+        row, reward, length = blank, kept.reward, 1
+        if kept.span is not None:
+            start, end = kept.span
+            row = joined(steps[start : start + 1], last := steps[end : end + 1])
+            row.terminated = row.terminated | (row.valid & ~last.valid)  # an agent that left
+            length = 1 if kept.is_one_step else end - start + 1
+        if reward is None:
+            rewards = steps.reward[start : end + 1, 0].copy()
+            for time, edited in kept.step_rewards.items():
+                rewards[time - start] = self.setup.clipped(edited)
+            reward = self.setup.gamma ** np.arange(length) @ rewards
+        else:
+            reward = self.setup.clipped(reward)
+        discount = self.setup.gamma**length if kept.discount is None else kept.discount
+        columns = row.columns()
+        for name, value in (kept.columns | {"reward": reward, "discount": discount}).items():
+            columns[name] = np.full_like(columns[name], value)
+        return Batch.from_columns(columns)
+
+
+def _branches(kept: Kept, used: set[int]) -> bool:
+    """Whether a transition cannot be written into the rows that the memory is unrolled over."""
+    assert kept.span is not None
+    seen = {f"{side}.{x}" for side in ("obs", "next_obs") for x in ("local", "vector", "state")}
+    revives = "terminated" in kept.columns and not kept.columns["terminated"].all()
+    return kept.span[0] in used or revives or bool(seen & kept.columns.keys())

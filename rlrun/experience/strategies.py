@@ -1,30 +1,42 @@
-"""Replay strategies: how rollouts are gathered, and which batches are learned from."""
+"""Replay strategies: how rollouts are gathered, and which batches are learned from.
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from math import prod
+`Replay` joins three parts: a writer, which is its `store` method, a `Buffer` and a `Sampler`.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-import psutil
 
-from rlrun.core.batch import Array, Batch
-from rlrun.core.errors import Refusal
+from rlrun.core.batch import Batch
+from rlrun.core.errors import Refusal, RunError
 from rlrun.core.interfaces import Workers
+from rlrun.core.keys import Count, Fraction, Weight, Whole, at_most
+from rlrun.core.needs import Keys
 from rlrun.core.records import Rollout, State, Update
-from rlrun.core.schedule import Schedule
-from rlrun.core.spec import EnvSpec
 from rlrun.experience.buffer import Buffer
-from rlrun.experience.priorities import Priorities
+from rlrun.experience.frames import frame_axis
+from rlrun.experience.sampler import Sampler
+from rlrun.experience.setup import ReplaySetup as ReplaySetup
+from rlrun.experience.setup import require_memory
+from rlrun.released import replay as released
+
+log = logging.getLogger("rlrun")
+_ROWS_TO_MEASURE = 5000  # by which it is known how many of an env's frames repeat
 
 
-class OnPolicy:
-    """Learns from each rollout once. The other strategies override what they need."""
+class Strategy:
+    """What the loop asks of a replay strategy."""
+
+    reads_steps: ClassVar[bool] = False  # whether its rollouts' events must include each Step
 
     def collect(self, workers: Workers, steps: int) -> Rollout:
         return workers.collect(steps)
 
     def batches(self, fresh: Batch, steps: int) -> Iterator[Batch]:
-        yield fresh
+        """What to learn from, given the last rollout as the callbacks left it."""
+        raise NotImplementedError
 
     def learned(self, batch: Batch, update: Update) -> None:
         """Hears what came of the batch that it last yielded."""
@@ -49,24 +61,34 @@ class OnPolicy:
         """Follows `load_state_dict`. None means that the checkpoint does not hold the rows."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplaySetup:
-    """What a replay strategy is given besides its own config."""
+class OnPolicy(Strategy):
+    """Learns from each rollout once."""
 
-    spec: EnvSpec
-    observation_bytes: int  # of one env step, all agents
-    carry_size: int
-    num_envs: int
-    total_steps: int
-    gamma: float
-    batch_size: int
-    updates: int
-    warmup_steps: int
-    rng: np.random.Generator
+    def batches(self, fresh: Batch, steps: int) -> Iterator[Batch]:
+        yield fresh
 
 
-class Replay(OnPolicy):
-    """Stores every step, and samples uniformly or by priority."""
+class PriorityKeys:
+    alpha: Weight
+    beta: Fraction
+
+
+class BufferKeys:
+    capacity: Annotated[Count, at_most(2 * 10**9)]
+    n_step: Annotated[Count, at_most(1000)]
+    sequence: Annotated[Count, at_most(10**5)]
+    burn_in: Annotated[Whole, at_most(10**5)]
+    priority: PriorityKeys | None
+
+    @classmethod
+    def provides(cls, keys: Keys) -> set[str]:
+        return {"buffer"}
+
+
+class Replay(BufferKeys, Strategy):
+    """Stores every step, after those of any dataset."""
+
+    chooses_steps: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -78,31 +100,75 @@ class Replay(OnPolicy):
         burn_in: int,
         priority: Mapping[str, float] | None,
     ) -> None:
-        _require_memory(setup, capacity)
+        _require_room(setup, capacity, sequence + burn_in, sequence)
         self.setup, self.rng = setup, setup.rng
-        images = bool(setup.spec.obs.images)
-        self.buffer = Buffer(capacity, envs=setup.num_envs, n_step=n_step, images=images)
+        self.capacity, self.n_step = capacity, n_step
         self.sequence, self.burn_in = sequence, burn_in
-        self.priorities = None if priority is None else Priorities(capacity, priority["alpha"])
-        self.beta = Schedule(priority["beta"] if priority else 1.0, 1.0, setup.total_steps)
-        self._places: Array = None  # of the batch last yielded
+        self.buffer = Buffer(
+            capacity,
+            envs=setup.num_envs,
+            n_step=n_step,
+            images=bool(setup.spec.obs.images),
+            frame_axis=frame_axis(setup.spec.obs),
+            linked=n_step > 1 or setup.carry_size > 0,
+        )
+        self.sampler = Sampler(
+            setup,
+            self.buffer,
+            sequence=sequence,
+            burn_in=burn_in,
+            priority=priority,
+            has_context=self.chooses_steps and setup.carry_size > 0,
+        )
+        self.envs: Sequence[int] = range(setup.num_envs)  # of the last rollout's columns
+        self._learns_from = 0  # the step until which a lost buffer refills
+        self._steps = self._episodes_read = 0
+        self._is_recorded = False  # the last rollout is the dataset's
+        self._has_released_rows = self._has_measured = False
+
+    def gather(self, workers: Workers, steps: int) -> Rollout:
+        """The next rollout of the envs."""
+        return workers.collect(steps)
+
+    def store(self, batch: Batch) -> None:
+        """The writer. It is given each rollout, with discounts."""
+        is_whole = batch.valid.shape[1] == len(self.envs)
+        self.write(batch, self.envs if is_whole else None)
+
+    def store_recorded(self, episode: Batch) -> None:
+        self.write(episode, None)
+
+    def write(self, batch: Batch, envs: Sequence[int] | None) -> None:
+        """Adds rows to learn from. Each column follows its env's last, unless `envs` is None."""
+        streams = [None] * batch.valid.shape[1] if envs is None else envs
+        self.sampler.offer(self.buffer.add(batch, streams))
+
+    def collect(self, workers: Workers, steps: int) -> Rollout:
+        data = self.setup.data
+        self._is_recorded = data is not None and self._episodes_read < data.episodes
+        if data is not None and self._is_recorded:
+            # As a rollout, an episode passes the callbacks and the normalisers like any other.
+            episode = data.episode(self._episodes_read, self.setup.carry_size)
+            self._episodes_read += 1
+            return Rollout(episode, 0, [0], [])
+        rollout = self.gather(workers, steps)
+        self.envs = rollout.envs
+        return rollout
 
     def batches(self, fresh: Batch, steps: int) -> Iterator[Batch]:
         fresh.discount = np.full(fresh.reward.shape, self.setup.gamma, np.float32)
+        self._steps = steps
+        if self._is_recorded:
+            self.store_recorded(fresh)
+            return
         self.store(fresh)
-        if steps >= self.setup.warmup_steps and len(self.buffer):
-            for _ in range(self.setup.updates):
-                yield self._sample(steps)
-
-    def store(self, batch: Batch) -> None:
-        places = self.buffer.add(batch)
-        if self.priorities is not None:
-            self.priorities.add(places)
+        if self.buffer.frames and not self._has_measured and len(self.buffer) >= _ROWS_TO_MEASURE:
+            self._require_room_for_frames(self.buffer.frames.bytes_made / len(self.buffer))
+        if steps >= max(self.setup.warmup_steps, self._learns_from):
+            yield from self.sampler.batches(self.setup.updates, steps)
 
     def learned(self, batch: Batch, update: Update) -> None:
-        if self.priorities is not None:
-            errors = (np.abs(update.advantage) * batch.valid).sum((0, 2))
-            self.priorities.update(self._places, errors / batch.valid.sum((0, 2)).clip(min=1))
+        self.sampler.learned(batch, update)
 
     def metrics(self) -> dict[str, float]:
         return {"replay/stored": self.buffer.added}
@@ -110,50 +176,67 @@ class Replay(OnPolicy):
     def state_dict(self) -> State:
         return {
             "buffer": self.buffer.state_dict(),
-            "priorities": None if self.priorities is None else self.priorities.state_dict(),
             "rng": self.rng.bit_generator.state,
+            "steps": self._steps,
+            "learns_from": self._learns_from,
+            "episodes_read": self._episodes_read,
         }
 
     def load_state_dict(self, state: State) -> None:
+        self._has_released_rows = released.holds_rows(state)
+        blocks: Any = None
+        if self._has_released_rows:
+            state, blocks = released.split_rows(state, self.setup.num_envs, self.capacity)
         self.buffer.load_state_dict(state["buffer"])
         self.rng.bit_generator.state = state["rng"]
-        if self.priorities is not None:
-            self.priorities.load_state_dict(state["priorities"])
+        self._steps, self._learns_from = state["steps"], state["learns_from"]
+        self._episodes_read = state["episodes_read"]
+        if self._has_released_rows:
+            self.load_blocks(blocks)
 
-    def _sample(self, steps: int) -> Batch:
-        recurrent, weights = self.setup.carry_size > 0, None
-        count = max(1, self.setup.batch_size // (self.sequence if recurrent else 1))
-        if self.priorities is None:
-            # `rng.integers` spends longer on its arguments than on a batch of draws.
-            self._places = (self.rng.random(count) * len(self.buffer)).astype(np.int64)
-        else:
-            self._places, weights = self.priorities.sample(count, self.beta(steps), self.rng)
-        if recurrent:
-            batch = self.buffer.sequences(self._places, self.sequence, self.burn_in)
-        else:
-            batch = self.buffer.transitions(self._places)
-        if weights is not None:
-            batch.weight = weights[:, None] * np.ones_like(batch.reward)
-        return batch
+    def blocks(self) -> Iterator[State]:
+        priorities = self.sampler.priorities
+        yield {"priorities": None if priorities is None else priorities.state_dict()}
+        yield from self.buffer.blocks()
 
+    def load_blocks(self, blocks: Iterable[State] | None) -> None:
+        if blocks is not None:
+            blocks = iter(blocks)
+            priorities = next(blocks)["priorities"]
+            if self.sampler.priorities is not None:
+                self.sampler.priorities.load_state_dict(priorities)
+            self.buffer.load_blocks(blocks)
+        elif not self._has_released_rows:
+            self._start_empty()
 
-def _require_memory(setup: ReplaySetup, capacity: int) -> None:
-    spec, agents = setup.spec, len(setup.spec.agents)
-    stored_once = agents * prod(spec.obs.local_shape) if spec.obs.images else 0
-    per_agent = 8 * spec.action.size + 4 * setup.carry_size + 16
-    size = capacity * (2 * setup.observation_bytes - stored_once + agents * per_agent)
-    if size > (available := psutil.virtual_memory().available):
-        raise Refusal(
-            f"replay.capacity={capacity} needs {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB "
-            "of memory is free. Lower replay.capacity."
+    def _start_empty(self) -> None:
+        self.buffer.load_blocks(())
+        self._episodes_read = 0
+        wait = self.setup.warmup_steps
+        self._learns_from = self._steps + wait
+        log.warning(
+            "The checkpoint does not hold the replay buffer, so this run will differ from an "
+            f"unbroken one. The saved policy refills it for {wait:,} steps (algo.warmup_steps) "
+            "before learning goes on."
         )
 
+    def _require_room_for_frames(self, bytes_per_row: float) -> None:
+        """The first check took an image's channels for a stack of frames, which they may not be."""
+        self._has_measured = True
+        rows = min(self.capacity - len(self.buffer), self.setup.total_steps - self._steps)
+        what = f"Filling the rest of replay.capacity={self.capacity} with this env's images"
+        require_memory(rows * bytes_per_row, what, "Lower replay.capacity.", RunError)
 
-def refuse_gaps(setup: ReplaySetup, n_step: int, name: str) -> None:
-    """For strategies that store only some steps."""
-    if setup.carry_size or n_step > 1:
-        clash = "a recurrent model" if setup.carry_size else f"replay.n_step={n_step}"
+
+def _require_room(setup: ReplaySetup, capacity: int, window: int, sequence: int) -> None:
+    size = capacity * setup.stored_row_bytes
+    require_memory(size, f"replay.capacity={capacity}", "Lower replay.capacity.")
+    rows, keys = setup.batch_size, "algo.batch_size"
+    if setup.carry_size:
+        rows, keys = max(1, rows // sequence) * window, f"{keys}, replay.sequence or replay.burn_in"
+    require_memory(rows * setup.row_bytes, f"A batch of {rows:,} rows", f"Lower {keys}.")
+    if setup.data is not None and setup.data.steps > capacity:
         raise Refusal(
-            f"{name} leaves gaps between the steps that it stores, and {clash} needs unbroken "
-            "sequences. Use model=mlp or cnn, with replay.n_step=1."
+            f"data={setup.data.name} has {setup.data.steps:,} steps, and replay.capacity="
+            f"{capacity} would drop some of them. Raise replay.capacity."
         )

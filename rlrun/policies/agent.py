@@ -11,7 +11,7 @@ import torch
 from rlrun.core.batch import Array, Obs
 from rlrun.core.records import Step
 from rlrun.envs.codec import Codec
-from rlrun.policies.failed_actions import FailedActions, unchanged
+from rlrun.policies.failed_actions import FailedActions, Patience, unchanged
 from rlrun.policies.policy import Policy
 
 
@@ -25,8 +25,9 @@ class Agent:
         rng: np.random.Generator,
         succeeded: Callable[[Step], object] | None = None,
     ) -> None:
-        """With `succeeded`, a failed action is not repeated while the observation is unchanged."""
+        """With `succeeded`, failed actions are banned as they were in training."""
         self.policy, self.codec, self.model = policy, codec, policy.model
+        self.model.codec = codec
         self._rng = rng
         self._succeeded = succeeded if codec.spec.action.kind == "discrete" else None
         self.reset()
@@ -36,7 +37,7 @@ class Agent:
         self._carry = self.policy.blank_carry(1)
         self._state: Any = None  # given to `value`, for the critic's memory to take in `act`
         self._failed = FailedActions(1, sum(self.codec.spec.action.choices))
-        self._last: tuple[Obs, Array] | None = None
+        self._last: tuple[Any, Obs, Array] | None = None  # the observation twice, and the action
 
     def act(
         self,
@@ -52,34 +53,34 @@ class Agent:
         self._state = None
         if self._succeeded is not None:
             self._failed = self._failures(arrays, obs, info, reward)
-            arrays = self._failed.restrict(arrays)
+            arrays = self._failed.restrict(arrays, Patience.of(self.policy))
         action, _, carry = self.policy.act(arrays, self._carry, None if greedy else self._rng)
         self._carry = None if carry is None else carry * alive[:, None]
-        self._last = arrays, action
+        if self._succeeded is not None:
+            self._last = copy.deepcopy(obs), arrays, action
         return self.codec.decode_action(action[0], alive)
 
     def value(
         self, obs: Any, info: Any = None, state: Any = None, *, reward: float = math.nan
     ) -> Any:
         """In reward units. A recurrent agent's memory is read and left: ask before `act`."""
-        arrays, alive = self._encode(obs, info, state)
+        arrays, _ = self._encode(obs, info, state)
         if not self.model.can_see("critic", arrays):
             raise ValueError(
                 f"This agent's critic is central, so its value needs {self.codec.state}. "
                 "Pass the info or observation that holds it, or state=."
             )
         if self._succeeded is not None:
-            arrays = self._failures(arrays, obs, info, reward).restrict(arrays)
+            failed = self._failures(arrays, obs, info, reward)
+            arrays = failed.restrict(arrays, Patience.of(self.policy))
         self._state = state
-        carry = None if self._carry is None else torch.tensor(self._carry[None])
-        no_resets = torch.zeros(1, 1, len(alive), dtype=torch.bool)
         with torch.no_grad():
-            values = self.model.output(arrays[None].map(torch.tensor), carry, no_resets).value
+            values = self.model(arrays[None], carry=self._carry).value
         assert values is not None
         by_agent = dict(zip(self.codec.agents, values.ravel().tolist(), strict=True))
         if not self.codec.multi_agent:
             return by_agent[self.codec.agents[0]]
-        return {agent: by_agent[agent] for agent in obs}
+        return {agent: by_agent[agent] for agent in obs if agent in by_agent}
 
     def _encode(self, obs: Any, info: Any, state: Any) -> tuple[Obs, Array]:
         arrays, alive = self.codec.encode(obs, info, state)
@@ -90,11 +91,11 @@ class Agent:
         assert self._succeeded is not None
         failed = copy.deepcopy(self._failed)
         if self._last is not None:
-            before, action = self._last
-            stuck = unchanged(before, arrays)
-            if stuck.item():
-                tried = self.codec.decode_action(action[0], stuck)
-                step = Step(0, obs, tried, reward, obs, False, False, info or {}, False)
-                stuck[0] = not self._succeeded(step)
-            failed.record(action, stuck)
+            raw, before, action = self._last
+            same = unchanged(before, arrays)
+            tried = self.codec.decode_action(action[0], np.ones(1, bool))
+            step = Step(0, raw, tried, reward, obs, False, False, info or {}, False)
+            # Told nothing of the step, the agent takes a new observation for a success.
+            may_have_failed = same.item() or info is not None or not math.isnan(reward)
+            failed.record(action, np.array([may_have_failed and not self._succeeded(step)]), same)
         return failed

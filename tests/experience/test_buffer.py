@@ -13,6 +13,7 @@ from rlrun import Refusal, RunError
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.returns import td_target
 from rlrun.experience.buffer import Buffer
+from rlrun.experience.sequences import read_sequences
 from tests.cases.toys import Noise, Spaces
 from tests.harness import OFF_POLICY, SEED, Spy, action_kind, start, tensors
 
@@ -51,12 +52,14 @@ def filled(draw):
     whole = history(rng, sum(sizes), envs, agents, ending, shades)
     capacity = draw(st.integers(1, 40))
     options = {"envs": envs, "n_step": draw(st.integers(1, 4)), "images": draw(st.booleans())}
+    options["frame_axis"] = draw(st.sampled_from([None, -1, -3]))
     buffer = Buffer(capacity, **options)
     for end, size in zip(np.cumsum(sizes), sizes, strict=True):
         buffer.add(whole[end - size : end])
         if draw(st.booleans()):
-            state, buffer = buffer.state_dict(), Buffer(capacity, **options)
-            buffer.load_state_dict(state)
+            saved, buffer = buffer, Buffer(capacity, **options)
+            buffer.load_state_dict(saved.state_dict())
+            buffer.load_blocks(saved.blocks())
     return buffer, [whole[time, env] for time in range(sum(sizes)) for env in range(envs)]
 
 
@@ -99,7 +102,7 @@ def test_transitions_are_the_newest_rows_folded_up_to_an_ending_or_the_write_hea
 def test_sequences_are_unbroken_and_give_each_row_its_n_step_target(case, length, burn_in):
     buffer, rows = case
     envs, places = buffer.envs, np.arange(len(buffer))
-    batch = buffer.sequences(places, length, burn_in)
+    batch = read_sequences(buffer, places, length, burn_in)
     worth = batch.next_obs.local.sum((3, 4, 5)).astype(np.float32)
     targets = td_target(tensors(batch), torch.tensor(worth)).numpy()
     for place, anchor in enumerate(buffer.transitions(places).action[0, :, 0, 0]):
@@ -139,7 +142,7 @@ def test_an_extra_that_only_some_batches_have_is_named():
 
 def test_a_capacity_that_cannot_fit_is_refused_with_its_size():
     spaces = {"observations": Box(0, 255, (4, 84, 84), np.uint8), "actions": Discrete(2)}
-    with pytest.raises(Refusal, match=r"capacity=1000000000 needs 28,2\d\d\.\d GB"):
+    with pytest.raises(Refusal, match=r"capacity=1000000000 needs 7,0\d\d\.\d GB"):
         start("dqn", Spaces, {"replay.capacity": 10**9}, "model=cnn", **spaces)
 
 
@@ -165,3 +168,77 @@ def test_replayed_n_step_rows_are_those_that_each_env_went_through(algo, replay,
         span = folded(rows, number, 3, 3 if model == "mlp" else min(3, 6 - time))
         assert number >= 72 - 40
         np.testing.assert_allclose(batch.reward[time, column], discounted(span), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_row_joins_two_envs_in_whatever_order_their_rollouts_arrive(seed):
+    rng = np.random.default_rng(seed)
+    whole, buffer = history(rng, 40, 3, 1, 0.05), Buffer(50, envs=3, n_step=3, images=False)
+    done = [0, 0, 0]
+    while min(done) < 12:
+        env, steps = rng.integers(3), rng.integers(1, 4)
+        if done[env] + steps <= 40:
+            buffer.add(whole[done[env] : done[env] + steps, env : env + 1], [env])
+            done[env] += steps
+    batch = buffer.transitions(np.arange(len(buffer)))[0]
+    for place, number in enumerate(batch.action.ravel()):
+        time, env = divmod(number, 3)
+        span = folded([whole[t, env] for t in range(done[env])], time, 1, 3)
+        np.testing.assert_allclose(batch.reward[place], discounted(span), atol=1e-5)
+        assert (batch.next_obs.state[place] == span[-1].next_obs.state).all()
+
+
+@pytest.mark.parametrize("axis", [-3, -1])
+def test_stacked_frames_are_stored_once_and_give_the_plain_stores_batches(axis):
+    rng, steps, envs = np.random.default_rng(SEED), 400, 2
+    whole = history(rng, steps, envs, 1, ending=0)
+    frames = rng.integers(256, size=(steps + 4, envs, 1, 84, 84), dtype=np.uint8)
+    stacks = np.stack([frames[shift : shift + steps + 1] for shift in range(4)], axis)
+    whole.obs.local, whole.next_obs.local = stacks[:-1], stacks[1:]
+    plain = Buffer(600, envs=envs, n_step=3, images=False)
+    plain.add(whole)
+
+    tracemalloc.start()
+    saved = Buffer(600, envs=envs, n_step=3, images=True, frame_axis=axis)
+    for time in range(0, steps, 4):
+        saved.add(whole[time : time + 4])
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 84 * 84 < used / 600 < 7600  # a million rows are under 8 GB
+
+    loaded = Buffer(600, envs=envs, n_step=3, images=True, frame_axis=axis)
+    loaded.load_state_dict(saved.state_dict())
+    loaded.load_blocks(saved.blocks())
+    places = rng.integers(600, size=64)
+    for buffer in (saved, loaded):
+        found = buffer.transitions(places).columns()
+        for name, column in plain.transitions(places).columns().items():
+            assert np.array_equal(found[name], column), name
+
+
+def test_images_whose_channels_are_no_stack_stop_a_run_that_would_not_fit(monkeypatch):
+    spaces = {"observations": Box(0, 255, (4, 36, 36), np.uint8), "actions": Discrete(2)}
+    monkeypatch.setattr("rlrun.experience.setup.available_memory", lambda: (5 * 10**6, "is free"))
+    monkeypatch.setattr("rlrun.experience.strategies._ROWS_TO_MEASURE", 10)
+    started = start("dqn", Spaces, {"algo.warmup_steps": 100}, "model=cnn", **spaces)
+    with pytest.raises(RunError, match="this env's images needs"):
+        started.rounds(1)
+
+
+def test_a_batch_that_cannot_fit_is_refused():
+    settings = {"replay.burn_in": 10**5, "replay.sequence": 1, "algo.batch_size": 10**7}
+    with pytest.raises(Refusal, match=r"A batch of .* needs .*replay\.burn_in"):
+        start("dqn", Noise, settings, "model=gru")
+
+
+def test_a_lost_buffer_refills_before_learning_goes_on(caplog):
+    settings = {"algo.warmup_steps": 36, "replay.n_step": 2}
+    saved, resumed = (start("dqn", Noise, settings, "replay=prioritized") for _ in range(2))
+    resumed.loop.load_state_dict(saved.rounds(3).loop.state_dict())
+    resumed.loop.replay.load_blocks(None)
+    resumed.run.steps, updates = saved.run.steps, saved.algorithm.updates
+    assert "does not hold the replay buffer" in caplog.text
+    assert resumed.rounds(1).algorithm.updates == updates
+    assert resumed.rounds(1).algorithm.updates == updates + 2
+    assert len(resumed.loop.replay.buffer) == 36
+    assert resumed.loop.replay.metrics() == {"replay/stored": 90}

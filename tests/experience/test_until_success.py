@@ -2,11 +2,15 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
 
 import rlrun
 from rlrun import Refusal, RunError
 from rlrun.config.compose import compose
-from tests.cases.toys import Chain, Team, Toy, one_hot
+from rlrun.core.records import Step
+from rlrun.experience.attempts import info_flag
+from rlrun.experience.until_success import UntilSuccess
+from tests.cases.toys import Chain, Toy, one_hot
 from tests.harness import OFF_POLICY, Spy, action_kind, name_of, set_linear, start
 
 
@@ -218,6 +222,35 @@ def earned(step):
     return step.reward > 0
 
 
+def never(step):
+    return False
+
+
+class Pair(ParallelEnv):
+    """Three steps, each of which pays one agent 1 and the other 2."""
+
+    possible_agents, metadata = ["a", "b"], {}
+
+    def observation_space(self, agent):
+        return Box(0, 3, (1,), np.float32)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["a", "b"], 0
+        return self.each(np.zeros(1, np.float32)), self.each({})
+
+    def step(self, actions):
+        self.time += 1
+        self.agents = self.agents if self.time < 3 else []
+        obs, over = self.each(np.full(1, self.time, np.float32)), self.each(self.time == 3)
+        return obs, {"a": 1.0, "b": 2.0}, over, self.each(False), self.each({})
+
+    def each(self, value):
+        return dict.fromkeys(self.possible_agents, value)
+
+
 def silent(step):
     return None
 
@@ -238,16 +271,183 @@ def test_an_env_that_never_gives_the_flag_is_a_named_error():
         retrying(Script, 5, {"replay.condition": name_of(silent)}).loop.replay.finish()
 
 
-@pytest.mark.parametrize("clash", ["model=lstm", "replay.n_step=3", "algo=ppo"])
-def test_what_makes_no_sense_over_gaps_is_refused(clash):
-    with pytest.raises(Refusal, match=f"(?s)(?=.*until_success)(?=.*{clash})"):
-        compose(["replay=until_success", clash, *([] if "algo" in clash else ["algo=dqn"])])
+def test_an_algorithm_that_learns_from_fresh_rollouts_is_refused():
+    with pytest.raises(Refusal, match=r"(?s)(?=.*until_success)(?=.*algo=ppo)"):
+        compose(["replay=until_success", "algo=ppo"])
 
 
-@pytest.mark.parametrize("env", [Team, "mpe/simple_speaker_listener-v4"])
-def test_several_agents_are_refused(env):
-    with pytest.raises(Refusal, match="has 2 agents"):
-        retrying(env, 1)
+def test_a_team_attempts_together():
+    settings = {"replay.condition": name_of(never), "replay.keep": "fold", "algo.gamma": 0.8}
+    started = retrying(Pair, 3, settings)
+    np.testing.assert_allclose(stored(started).reward, [[2.44, 4.88]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("infos", "verdict"),
+    [
+        ({"a": {"ok": True}, "b": {"ok": False}}, False),
+        ({"a": {"ok": True}, "b": {}}, True),
+        ({"a": {}, "b": {}}, None),
+    ],
+)
+def test_a_team_succeeds_when_all_that_give_the_flag_do(infos, verdict):
+    assert info_flag("ok")(Step(0, {}, {}, {}, {}, {}, {}, infos, False)) is verdict
+
+
+def test_an_n_step_return_runs_over_the_stored_rows_of_one_env():
+    started = retrying(
+        Script, 6, {"replay.n_step": 2, "num_envs": 2}, rewards=(-1, 2, -1, -1, 3, 4)
+    )
+    rows = [[1, 2 + 0.9 * 3, 5, 0.81, 0], [4, 3 + 0.9 * 4, 6, 0.81, 1], [5, 4, 6, 0.9, 1]]
+    np.testing.assert_allclose(sorted(summary(started)), sorted(rows * 2), atol=1e-4)
+
+
+def test_an_n_step_return_stops_at_a_search_that_was_given_up():
+    settings = {"replay.n_step": 2, "replay.max_attempts": 2}
+    assert summary(retrying(Script, 4, settings, rewards=(2, 0, 0, 4)))[0] == [0, 2, 1, 0.9, 0]
+
+
+def learned_rows(started):
+    """Of a recurrent run: {observation: (reward, discount, the observation bootstrapped from)}."""
+    rows = {}
+    for batch in started.loop.replay.sampler.batches(20, 0):
+        for time, column, _ in np.argwhere(batch.valid):
+            end = batch.next_obs.local[batch.reach[time, column, 0], column].item()
+            found = (batch.reward[time, column].item(), batch.discount[time, column].item(), end)
+            rows.setdefault(batch.obs.local[time, column].item(), set()).add(
+                tuple(np.round(found, 4).tolist())
+            )
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {1: (2, 0.9, 2), 4: (3, 0.9, 5), 5: (4, 0.9, 6)}),
+        ({"replay.n_step": 2}, {1: (4.7, 0.81, 5), 4: (6.6, 0.81, 6), 5: (4, 0.9, 6)}),
+        (
+            {"replay.keep": "fold", "replay.sequence": 1, "replay.burn_in": 0},
+            {0: (0.8, 0.81, 2), 2: (0.53, 0.729, 5), 5: (4, 0.9, 6)},
+        ),
+    ],
+)
+def test_a_memory_is_unrolled_over_every_attempt_and_learns_from_the_stored(settings, expected):
+    settings = {
+        "num_envs": 2,
+        "algo.lr": 0.0,
+        "algo.batch_size": 64,
+        "replay.sequence": 4,
+        **settings,
+    }
+    words, rewards = ("replay=until_success", "model=gru"), (-1, 2, -1, -1, 3, 4)
+    started = start("dqn", Script, settings, *words, rewards=rewards).rounds(1)
+    assert learned_rows(started) == {obs: {row} for obs, row in expected.items()}
+    batch = next(started.loop.replay.sampler.batches(1, 0))
+    unrolled = started.model(batch).q[batch.valid].detach()
+    whole = started.model(np.arange(6.0, dtype=np.float32)[:, None, None]).q[:, 0, 0].detach()
+    times = batch.obs.local[batch.valid].ravel().astype(int)
+    np.testing.assert_allclose(unrolled, whole[times], atol=1e-5)
+
+
+class Stages(gymnasium.Env):
+    """Three stages. Action 0 pays 1, unless it slips; 1 passes and pays nothing; 2 always fails."""
+
+    observation_space, action_space = Box(0, 1, (4,), np.float32), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stage = 0
+        return one_hot(0, 4), {}
+
+    def step(self, action):
+        passes = bool(action == 1 or (action == 0 and self.np_random.random() > 0.3))
+        self.stage += passes
+        reward = float(passes and action == 0)
+        return one_hot(self.stage, 4), reward, self.stage == 3, False, {"success": passes}
+
+
+class Counting(gymnasium.Env):
+    """Two stages, passed by the last of four actions. The others cost, and are counted."""
+
+    observation_space, action_space = Box(0, 50, (4,), np.float32), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stage = self.tries = 0
+        return one_hot(0, 4), {}
+
+    def step(self, action):
+        passes = bool(action == 3)
+        self.stage, self.tries = self.stage + passes, self.tries + (not passes)
+        obs = one_hot(self.stage, 4) + self.tries * one_hot(3, 4)
+        return obs, 1.0 if passes else -0.1, self.stage == 2, self.tries == 50, {"success": passes}
+
+
+def explored(env, preferences, ban_failed="auto"):
+    """After 800 random attempts, with values that are these whatever is observed."""
+    settings = {"model.hidden": [], "algo.lr": 0.0, "algo.warmup_steps": 10**5}
+    started = retrying(env, 20, settings | {"replay.ban_failed": ban_failed}).rounds(39)
+    set_linear(started.model.roles["critic"][0], np.zeros((4, len(preferences))), preferences)
+    return started
+
+
+def played(agent, env, episodes=1):
+    returns = []
+    for seed in range(episodes):
+        agent.reset()
+        (obs, info), rewards, over = env.reset(seed=seed), [], False
+        while not over:
+            obs, reward, *ends, info = env.step(agent.act(obs, info))
+            over = any(ends)
+            rewards.append(reward)
+        returns.append(sum(rewards))
+    return returns
+
+
+@pytest.mark.parametrize(
+    ("ban_failed", "preferences"), [("auto", [2, 1, 0]), ("auto", [2, 1, 3]), (False, [2, 1, 0])]
+)
+def test_an_action_that_fails_at_random_is_tried_again(ban_failed, preferences):
+    started = explored(Stages, preferences, ban_failed)
+    assert started.evaluator(20).returns == played(started.agent(), Stages(), 20) == [3] * 20
+
+
+def test_a_user_may_ban_at_the_first_failure():
+    assert min(explored(Stages, [2, 1, 0], ban_failed=True).evaluator(20).returns) < 3
+
+
+@pytest.mark.parametrize("ban_failed", ["auto", True])
+def test_a_failure_stays_banned_when_the_observation_only_counts_it(ban_failed):
+    started = explored(Counting, [4, 3, 2, 1], ban_failed)
+    returns = [*started.evaluator(1).returns, *played(started.agent(), Counting())]
+    assert returns == pytest.approx([2 - 6 * 0.1] * 2)
+
+
+def test_a_loaded_agent_has_the_patience_that_training_found(workdir):
+    words = ["algo=dqn", "replay=until_success", f"env={name_of(Counting)}", "total_steps=600"]
+    run = rlrun.train([*words, "algo.warmup_steps=600", "eval.every=0", "eval.episodes=1"]).run_dir
+    assert played(rlrun.load(run), Counting())[0] >= 2 - 6 * 0.1 - 1e-9
+
+
+def test_a_tournaments_queries_are_never_banned():
+    settings = {"env.wrappers": [{"_target_": "rlrun.envs.tournament.Tournament", "group_size": 6}]}
+    started = retrying("rlrun.envs.demos.candidates:Candidates", 50, settings).rounds(7)
+    first_candidate = started.agent().policy
+    first_candidate.choose = lambda outputs, obs, rng: (
+        obs.mask.argmax(-1)[..., None],
+        outputs[..., 0],
+    )
+    started.rounds(3)
+    assert {step.action for step in started.callbacks["Spy"].steps[-150:]} == {0}
+
+
+class Unchanged(UntilSuccess):
+    pass
+
+
+def test_an_empty_subclass_stores_and_bans_as_its_parent_does():
+    started = stubborn(num_envs=1, **{"replay._target_": name_of(Unchanged)}).rounds(3)
+    assert stored(started).action.ravel().tolist() == [3, 4, 5]
 
 
 def test_a_tournament_discounts_once_for_each_real_step():

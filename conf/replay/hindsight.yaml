@@ -1,0 +1,7 @@
+defaults:
+  - uniform
+  - _self_
+
+_target_: rlrun.experience.hindsight.Hindsight  # also stores each step under goals reached later
+capacity: 1_000_000  # rows kept, the relabelled ones included
+goals: 4  # relabelled copies of each step

@@ -1,0 +1,133 @@
+"""A local Minari dataset, read as batches of the run's env."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Space
+from gymnasium.vector.utils import batch_space, iterate
+
+from rlrun.core.batch import Batch, Obs
+from rlrun.core.errors import Refusal, RunError
+from rlrun.envs.claims import space_difference
+from rlrun.envs.codec import Codec, find_mask
+from rlrun.envs.pool import EnvPool
+from rlrun.envs.spaces import Mismatch
+
+
+def import_minari(name: str, codec: Codec) -> Any:
+    """Minari, once it is sure that it could hold a dataset of this name and env."""
+    try:
+        import h5py  # noqa: F401
+        import minari
+        from minari.dataset.minari_dataset import parse_dataset_id
+    except ImportError:
+        raise Refusal(
+            'Datasets need Minari. Run pip install ".[data]" in rlrun\'s clone.'
+        ) from None
+    try:
+        parse_dataset_id(name)
+    except (ValueError, TypeError):
+        raise Refusal(
+            f"data={name} is no Minari id. One ends in a version, as in cartpole/expert-v0. "
+            "MINARI_DATASETS_PATH says in which folder datasets are kept."
+        ) from None
+    if codec.multi_agent:
+        raise Refusal(
+            f"data={name}: Minari's format holds one agent, and this env is PettingZoo's."
+        )
+    return minari
+
+
+class Dataset:
+    def __init__(self, name: str, pool: EnvPool, info_keys: Sequence[str]) -> None:
+        self.name, self._codec, self._info_keys = name, pool.codec, info_keys
+        minari = import_minari(name, pool.codec)
+        try:
+            self._data = minari.load_dataset(name, download=False)
+            self.episodes, self.steps = self._data.total_episodes, self._data.total_steps
+        except FileNotFoundError:
+            raise Refusal(
+                f"data={name} is not in {minari.storage.get_dataset_path()}, and nothing is "
+                f"downloaded. Make it with `rlrun record RUN data={name}`."
+            ) from None
+        except (OSError, ValueError, LookupError, AssertionError) as error:
+            raise Refusal(f"Minari cannot read data={name}: {error}") from None
+        if not self.steps:
+            raise Refusal(f"data={name} holds no steps.")
+        for kind in ("observation", "action"):
+            theirs, own = getattr(self._data, f"{kind}_space"), pool.attribute(f"{kind}_space")
+            if space_difference(own, theirs, bounds=kind == "action"):
+                raise Refusal(f"data={name} has the {kind} space {theirs}, and the env has {own}.")
+        try:
+            self.episode(0, 0)
+        except RunError as error:
+            raise Refusal(str(error)) from None
+
+    def episode(self, index: int, carry_size: int) -> Batch:
+        """`[T, 1, 1]`. Its memory is blank throughout, and its log-probabilities are zero."""
+        try:
+            return self._batch(self._data[index], carry_size)
+        except (Mismatch, RunError, OSError, LookupError) as error:
+            raise RunError(f"data={self.name}, episode {index}: {error}") from None
+
+    def _batch(self, episode: Any, carry_size: int) -> Batch:
+        codec, steps = self._codec, len(episode.rewards)
+        infos = [_info(episode.infos or {}, time - steps - 1) for time in range(steps + 1)]
+        observations = _each(self._data.observation_space, episode.observations)
+        pairs = list(zip(observations, infos, strict=False))
+        if len(observations) != steps + 1 or not steps:
+            raise Mismatch(f"It has {len(observations)} observations for {steps} rewards.")
+        if codec.spec.masked and any(find_mask(*pair) is None for pair in pairs[:-1]):
+            raise Mismatch("The env masks its actions, and the dataset has no action_mask.")
+        if not codec.spec.masked:
+            pairs = [(obs, {**info, "action_mask": None}) for obs, info in pairs]
+        obs = Obs.stack([self._encode(*pair) for pair in pairs])[:, None]
+        action = np.array(
+            list(map(codec.encode_action, _each(self._data.action_space, episode.actions)))
+        )
+        values = action[..., len(codec.spec.action.choices) :]
+        values[...] = np.where(codec.action_layouts[0].bounded, values.clip(-1, 1), values)
+        reward = np.array(episode.rewards, np.float32).reshape(steps, 1, 1)
+        for name, numbers in {"reward": reward, "action": action, "observation": obs.local}.items():
+            if not np.isfinite(numbers).all():
+                raise Mismatch(f"One {name} is NaN or infinite.")
+        terminated = np.array(episode.terminations, bool).reshape(reward.shape)
+        truncated = np.array(episode.truncations, bool).reshape(reward.shape)
+        truncated[-1] = True  # also where the recording just stopped
+        first = np.arange(steps).reshape(reward.shape) == 0
+        batch = Batch(
+            *(obs[:-1], obs[1:], action[:, None], np.zeros_like(reward), reward),
+            *(terminated, truncated & ~terminated, first, np.ones_like(first)),
+        )
+        batch.carry = np.zeros((*reward.shape, carry_size), np.float32) if carry_size else None
+        for key in self._info_keys:
+            if any(key not in info for info in infos[1:]):
+                raise Mismatch(f"Its infos have no {key!r}, which env.info_keys names.")
+            batch.extras[key] = np.array([info[key] for info in infos[1:]], np.float32)[
+                :, None, None
+            ]
+        return batch
+
+    def _encode(self, obs: Any, info: Mapping[str, Any]) -> Obs:
+        codec = self._codec
+        state = codec.state_beside(obs)
+        arrays, _ = codec.pack({0: obs}, info, state, ())
+        if codec.state is not None and arrays.state is None:
+            raise Mismatch(
+                f"It lacks the global state, {codec.state}, that a central critic reads."
+            )
+        return arrays
+
+
+def _each(space: Space[Any], batched: Any) -> list[Any]:
+    return list(batched if isinstance(space, Box) else iterate(batch_space(space), batched))
+
+
+def _info(infos: Mapping[str, Any], time: int) -> dict[str, Any]:
+    """`time` counts back from the end, since some datasets have no info for the reset."""
+    return {
+        key: _info(column, time) if isinstance(column, Mapping) else column[time]
+        for key, column in infos.items()
+        if isinstance(column, Mapping) or (np.ndim(column) and len(column) >= -time)
+    }

@@ -1,0 +1,218 @@
+"""Turns what a `Search` stores or adds, in the env's own types, into changes to its steps' rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlrun.core.batch import Array, Batch, Obs
+from rlrun.core.errors import RunError
+from rlrun.core.records import Step
+from rlrun.envs.codec import Codec, find_mask
+from rlrun.envs.spaces import Mismatch
+
+_EDITABLE = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "info")
+_PARTS = ("local", "vector", "mask", "state", "alive")
+Side = tuple[Any, Any]  # an observation and its info
+
+
+@dataclass
+class Kept:
+    """One transition. Arrays lead with the agent axis."""
+
+    span: tuple[int, int] | None  # its first and last step in the search; None if it never happened
+    reward: Array = None  # in place of the discounted sum
+    discount: float | None = None  # in place of gamma to the power of its length
+    columns: dict[str, Array] = field(default_factory=dict)  # in place of the steps' own
+    step_rewards: dict[int, Array] = field(default_factory=dict)  # edited ones, by step
+    is_one_step: bool = False  # it is discounted once, however many steps it spans
+
+
+class Transitions:
+    """Knows the steps of one search."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._steps: list[Step] = []
+        self._rows: list[Batch] = []  # each leads with the agent axis
+        self._episodes = [0]  # how many had ended before each step
+        self._leading_to: dict[bytes, list[int]] = {}  # the steps, by their next observation
+        self._seen: dict[bytes, tuple[Obs, Array]] = {}  # with the memory that met it
+        self._added: set[int] = set()
+        self._carry: Array = None
+
+    def note(self, step: Step, batch: Batch) -> None:
+        row = batch[0, 0]
+        self._leading_to.setdefault(_key(row.next_obs), []).append(len(self._steps))
+        self._seen[_key(row.next_obs)] = row.next_obs, None
+        self._seen[_key(row.obs)] = row.obs, row.carry
+        self._steps.append(step)
+        self._rows.append(row)
+        self._episodes.append(self._episodes[-1] + step.ended)
+
+    def note_current(self, obs: Obs, carry: Array) -> None:
+        self._carry = None if carry is None else carry[0]
+        self._seen[_key(obs)] = obs, self._carry
+
+    def action(self, action: Any) -> Array:
+        encoded = self._codec.encode_action(action)
+        values = encoded[..., len(self._codec.spec.action.choices) :]
+        values.clip(-1, 1, out=values)  # as the env adapter will: store what is executed
+        return _finite(encoded, "action")
+
+    @staticmethod
+    def edits(before: Step, after: Step) -> set[str]:
+        return {x for x in _EDITABLE if not _equal(getattr(before, x), getattr(after, x))}
+
+    def stored(self, steps: Mapping[int, Step], reward: Any, discount: float | None) -> Kept:
+        """From the first of the user's `steps`, which are keyed by time, to the last."""
+        start, end = min(steps), max(steps)
+        if self._episodes[start] != self._episodes[end]:
+            raise RunError("env.store takes steps of one episode. End a search at `step.ended`.")
+        kept = Kept((start, end), None if reward is None else self._rewards(reward))
+        kept.discount = _discount(discount)
+        for time, step in steps.items():
+            edits = self.edits(self._steps[time], step)
+            if step.ended != self._steps[time].ended:
+                raise RunError("`step.ended` is not stored. Edit `terminated` or `truncated`.")
+            if "reward" in edits:
+                kept.step_rewards[time] = self._rewards(step.reward)
+            if time == start and "action" in edits:
+                kept.columns["action"] = self.action(step.action)
+            if time == start and "obs" in edits:
+                kept.columns |= self._changed("obs", (step.obs, None), self._rows[time].obs)
+            if time == end:
+                kept.columns |= self._edited_ending(step, self._rows[time], edits)
+        return kept
+
+    def added(
+        self, side: Side, next_side: Side, action: Any, reward: Any, ends: Any, discount: Any
+    ) -> Kept:
+        """A transition between two observations of one episode here stands for its steps."""
+        kept = Kept(None, self._rewards(reward), _discount(discount), is_one_step=True)
+        terminated = kept.columns["terminated"] = self._flags(ends)
+        kept.columns["action"] = self.action(action)
+        (obs, acting), (next_obs, _) = self._encoded(side), self._encoded(next_side)
+        if kept_span := self._span(_key(obs), _key(next_obs), kept.columns["action"]):
+            kept.span, (start, end) = kept_span, kept_span
+            self._added.add(end)
+            if (terminated == self._rows[end].terminated).all():
+                del kept.columns["terminated"]
+            kept.columns |= self._changed("obs", side, self._rows[start].obs)
+            kept.columns |= self._changed("next_obs", next_side, self._rows[end].next_obs)
+            return kept
+        carry = self._seen.get(_key(obs), (None, None))[1]
+        kept.columns |= {"valid": acting, "carry": self._carry if carry is None else carry}
+        kept.columns |= self._whole("obs", side, needs_mask=False, needs_state=True)
+        goes_on = not terminated[acting].all()
+        kept.columns |= self._whole("next_obs", next_side, goes_on, goes_on)
+        kept.columns = {name: x for name, x in kept.columns.items() if x is not None}
+        return kept
+
+    def _span(self, key: bytes, next_key: bytes, action: Array) -> tuple[int, int] | None:
+        """Of several that fit, the latest that took this action and has not been added."""
+        spans = []
+        for end in reversed(self._leading_to.get(next_key, [])):
+            for start in range(end, -1, -1):
+                if self._episodes[start] != self._episodes[end]:
+                    break
+                if _key(self._rows[start].obs) == key:
+                    if end not in self._added and (self._rows[end].action == action).all():
+                        return start, end
+                    spans.append((start, end))
+                    break
+        return spans[0] if spans else None
+
+    def _edited_ending(self, step: Step, row: Batch, edits: set[str]) -> dict[str, Array]:
+        flags = {"terminated", "truncated"} & edits
+        columns = {name: self._flags(getattr(step, name)) for name in flags}
+        if edits & {"next_obs", "info"}:
+            columns |= self._changed("next_obs", (step.next_obs, step.info), row.next_obs)
+        for name, column in row.extras.items() if "info" in edits else ():
+            infos = [self._codec.agent_info(step.info, n) for n in range(len(column))]
+            values = [info.get(name, old) for info, old in zip(infos, column, strict=True)]
+            columns[f"extras.{name}"] = np.array(values, column.dtype)
+        return columns
+
+    def _changed(self, name: str, side: Side, real: Obs) -> dict[str, Array]:
+        given = self._given(side)
+        return {
+            f"{name}.{part}": array
+            for part, array in given.items()
+            if not np.array_equal(array, getattr(real, part))
+        }
+
+    def _whole(
+        self, name: str, side: Side, needs_mask: bool, needs_state: bool
+    ) -> dict[str, Array]:
+        obs, _ = self._encoded(side)
+        seen, _ = self._seen.get(_key(obs), (None, None))
+        known = {} if seen is None else {part: getattr(seen, part) for part in _PARTS}
+        known |= self._given(side)
+        spec, keyword = self._codec.spec, "info" if name == "obs" else "next_info"
+        lacks_mask = needs_mask and spec.masked and len(spec.agents) == 1 and "mask" not in known
+        if lacks_mask or (needs_state and spec.state_size and "state" not in known):
+            raise RunError(
+                f"env.add was given a `{name}` that this search has not seen, so its "
+                f"{'action mask' if lacks_mask else 'global state'} is unknown. Pass {keyword}=."
+            )
+        parts = {part: getattr(obs, part) for part in _PARTS} | known
+        return {f"{name}.{part}": array for part, array in parts.items()}
+
+    def _given(self, side: Side) -> dict[str, Array]:
+        """The parts that the observation and its info really hold."""
+        codec, (obs, info) = self._codec, side
+        arrays, _ = self._encoded(side)
+        own = codec.by_position(obs, others=True).items()
+        has_mask = any(find_mask(one, codec.agent_info(info, n)) is not None for n, one in own)
+        parts = ["local", "vector", "state", *["mask"] * has_mask]
+        return {part: getattr(arrays, part) for part in parts if getattr(arrays, part) is not None}
+
+    def _encoded(self, side: Side) -> tuple[Obs, Array]:
+        try:
+            obs, present = self._codec.encode(*side)
+        except Mismatch as error:
+            raise RunError(f"A search stored an observation that does not fit. {error}") from None
+        for part in (obs.local, obs.vector, obs.state):
+            _finite(part, "observation")
+        return obs, present
+
+    def _rewards(self, reward: Any) -> Array:
+        return _finite(self._per_agent(reward, np.float32, "reward"), "reward")
+
+    def _flags(self, flag: Any) -> Array:
+        return self._per_agent(flag, bool, "flag")
+
+    def _per_agent(self, value: Any, dtype: Any, name: str) -> Array:
+        agents = self._codec.agents
+        values = [value.get(agent, 0) for agent in agents] if isinstance(value, Mapping) else value
+        try:
+            return np.broadcast_to(np.asarray(values, np.float32), len(agents)).astype(dtype)
+        except (TypeError, ValueError):
+            raise RunError(f"A search stored {value!r} as a {name}, which is no number.") from None
+
+
+def _key(obs: Obs) -> bytes:
+    return b"".join(part.tobytes() for part in (obs.local, obs.vector) if part is not None)
+
+
+def _equal(one: Any, other: Any) -> bool:
+    """In their numbers. An info may also hold objects, which are never stored."""
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if not isinstance(one, Mapping | list | tuple) and np.asarray(one).dtype.kind not in "biuf":
+        return True
+    return np.shape(one) == np.shape(other) and bool(np.all((one == other) | (one != one)))
+
+
+def _finite(array: Array, name: str) -> Array:
+    if array is not None and not np.isfinite(array).all():
+        raise RunError(f"A search stores only finite numbers, and this {name} is {array}.")
+    return array
+
+
+def _discount(discount: Any) -> float | None:
+    return None if discount is None else float(_finite(np.float32(discount), "discount"))

@@ -1,0 +1,146 @@
+"""`rlrun record`: a saved policy's episodes, as a local Minari dataset."""
+
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from rlrun.config.command_options import command_options
+from rlrun.core.errors import Refusal
+from rlrun.core.keys import KEY, Count, Flag, Text, Whole, at_most
+from rlrun.core.records import Step
+from rlrun.core.seeding import stream
+from rlrun.envs.pool import EnvPool
+from rlrun.envs.state import MASK_KEY
+from rlrun.experience.collector import Collector
+from rlrun.experience.dataset import import_minari
+from rlrun.runs.load import Saved, load_saved
+from rlrun.training import global_rng
+from rlrun.wiring.envs import evaluation_pool
+from rlrun.wiring.machine import torch_settings
+from rlrun.wiring.replay import acting_envs
+
+_OPTIONS = {
+    "data": Text,
+    "episodes": Annotated[Count, at_most(10**7)],
+    "greedy": Flag,
+    "seed": Whole,
+    "checkpoint": Annotated[Literal["final", "best"], KEY],
+}
+
+
+def record(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> str:
+    """Takes the command's words, such as `["data=cartpole/expert-v0"]`. Returns the id."""
+    options = command_options("record", overrides, _OPTIONS)
+    if "data" not in options:
+        raise Refusal("rlrun record needs a name for the dataset, as in data=cartpole/expert-v0.")
+    name, checkpoint = options["data"], options.get("checkpoint", "final")
+    saved = load_saved(run, checkpoint)
+    minari, values = import_minari(name, saved.codec), saved.config.values
+    if (folder := minari.storage.get_dataset_path(name)).exists():
+        raise Refusal(f"data={name} exists already, in {folder}. Give it the next version.")
+    episodes = options.get("episodes", values["eval"]["episodes"])
+    player = _Player(saved, options.get("seed", values["seed"]), options.get("greedy", True))
+    with torch_settings(), global_rng.restored(), closing(player):
+        global_rng.seed_all(stream(player.seed, "evaluation"))
+        spaces = player.spaces()
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="minari")  # of authors and links left out
+                dataset = minari.create_dataset_from_buffers(
+                    name,
+                    (minari.data_collector.EpisodeBuffer(**x) for x in player.play(episodes)),
+                    algorithm_name=saved.config.choices["algo"],
+                    description=f"The {checkpoint} policy of the rlrun run {saved.folder.name}",
+                    jpeg_encoding=False,  # it loses pixels
+                    **spaces,
+                )
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, NotImplementedError | OSError):
+                raise Refusal(f"Minari cannot write data={name}: {error}") from None
+            raise
+    print(f"Recorded {episodes:,} episodes, {dataset.total_steps:,} steps, as data={name}")
+    print(f"  mean reward:   {np.mean(player.returns):,.2f} an episode\n  folder:        {folder}")
+    return str(name)
+
+
+@dataclass
+class _Player:
+    """Plays on one copy of the training env, and on a fresh one after an episode was cut."""
+
+    saved: Saved
+    seed: int
+    greedy: bool
+    returns: list[float] = field(default_factory=list)
+    _pool: EnvPool | None = None
+
+    def spaces(self) -> dict[str, Any]:
+        pool = self._open()
+        now, then = pool.spec, self.saved.codec.spec
+        if (now.obs, now.action) != (then.obs, then.action):
+            raise Refusal("The env's observations or actions have changed since this run trained.")
+        return {name: pool.attribute(name) for name in ("observation_space", "action_space")}
+
+    def play(self, episodes: int) -> Iterator[dict[str, Any]]:
+        values, policy, spaces = self.saved.config.values, self.saved.policy, self.spaces()
+        rng = None if self.greedy else stream(self.seed, "agent")
+        while len(self.returns) < episodes:
+            pool = self._open()
+            collector = Collector(acting_envs(values, pool, policy), policy, rng)
+            longest = max(values["eval"]["max_steps"], pool.time_limit or 0)
+            steps, masks = list[Step](), []
+            while not (steps and steps[-1].ended) and len(steps) < longest:
+                mask, outcome = pool.obs.mask, collector.step(collector.choose())
+                for step in outcome.steps:
+                    if step.env == pool.ids[0]:  # a vector env may come with more copies
+                        steps.append(step)
+                        masks += [mask[0, 0]] if pool.spec.masked else []
+            masks += [outcome.next_obs.mask[0, 0]] if pool.spec.masked else []
+            if not steps[-1].ended:
+                self.close()
+            self.returns.append(sum(float(np.sum(step.reward)) for step in steps))
+            yield _episode(steps, masks, spaces, values["env"]["info_keys"])
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+
+    def _open(self) -> EnvPool:
+        if self._pool is None:
+            ids = range(len(self.returns), len(self.returns) + 1)
+            values = self.saved.config.values
+            self._pool = evaluation_pool(values["env"], ids, self.seed, values["num_envs"])
+        self._pool.record_steps = True
+        return self._pool
+
+
+def _episode(
+    steps: list[Step], masks: list[Any], spaces: Mapping[str, Any], info_keys: Sequence[str]
+) -> dict[str, Any]:
+    """As Minari has it, with one more observation and info than there are steps."""
+
+    def batched(name: str, items: list[Any]) -> Any:
+        return concatenate(spaces[name], items, create_empty_array(spaces[name], len(items)))
+
+    infos = {key: np.array([step.info[key] for step in steps]) for key in info_keys}
+    infos = {key: np.concatenate([np.zeros_like(x[:1]), x]) for key, x in infos.items()}
+    if masks:
+        infos[MASK_KEY] = np.array(masks)
+    truncations = [bool(step.truncated) for step in steps]
+    truncations[-1] |= not steps[-1].ended
+    return {
+        "observations": batched("observation_space", [steps[0].obs, *(x.next_obs for x in steps)]),
+        "actions": batched("action_space", [step.action for step in steps]),
+        "rewards": [float(np.sum(step.reward)) for step in steps],
+        "terminations": [bool(step.terminated) for step in steps],
+        "truncations": truncations,
+        "infos": infos,
+    }

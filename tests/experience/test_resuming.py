@@ -1,0 +1,42 @@
+"""Each strategy goes on from a checkpoint as if it had never stopped."""
+
+import numpy as np
+import pytest
+
+from rlrun.training import archive
+from tests.experience.test_hindsight import Line
+from tests.experience.test_search import Loop
+from tests.experience.test_until_success import Counting, Luck, Stages
+from tests.harness import name_of, start
+
+FOLD, SEARCH = {"replay.keep": "fold"}, {"replay._target_": name_of(Loop)}
+CASES = {
+    "hindsight": (Line, {"algo.rollout_steps": 5}, "replay=hindsight"),
+    "random failures": (Stages, FOLD, "replay=until_success"),
+    "counted failures, with memory": (Counting, FOLD, "replay=until_success", "model=gru"),
+    "search": (Luck, SEARCH, "replay=prioritized"),
+    "search, with memory": (Luck, SEARCH, "replay=prioritized", "model=gru"),
+}
+
+
+def assert_resumes_exactly(make, folder, rounds=4):
+    def through_a_file(state):
+        archive.save(state, folder, "state")
+        return archive.load(folder, "state")
+
+    unbroken, resumed = make().rounds(rounds), make()
+    resumed.run.steps = unbroken.run.steps
+    resumed.policy.load_weights(through_a_file(unbroken.policy.weights()))
+    resumed.loop.load_state_dict(through_a_file(unbroken.loop.state_dict()))
+    resumed.loop.replay.load_blocks(map(through_a_file, unbroken.loop.replay.blocks()))
+    before = unbroken.weights()
+    assert np.array_equal(unbroken.rounds(rounds).weights(), resumed.rounds(rounds).weights())
+    assert not np.array_equal(before, unbroken.weights())
+    assert unbroken.loop.replay.metrics() == resumed.loop.replay.metrics()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path):
+    env, settings, *words = CASES[name]
+    settings = {"replay.n_step": 2, "replay.capacity": 100, "replay.sequence": 4, **settings}
+    assert_resumes_exactly(lambda: start("dqn", env, settings, *words), tmp_path)
