@@ -73,13 +73,11 @@ def _fronts(spec: EnvSpec, options: ModelOptions, sources: Sources) -> list[Netw
         is_own = options.encoder is not None
         structure = sources.structure(spec, agent, key) if is_own else Structure.joined(own)
         network.add_encoder(structure, rest, options)
-        network.add_cell(options)
         networks.append(network)
-    if len({(network.size, network.carry_size) for network in networks}) > 1 and options.cell:
-        raise Refusal(
-            f"{options.key('cell')} must have one width and one carry_size for all agents, and "
-            f"has {[(network.size, network.carry_size) for network in networks]}."
-        )
+    widest = max(network.size for network in networks)
+    for network in networks:
+        network.widen(widest)
+        network.add_cell(options)
     return networks
 
 
@@ -88,8 +86,8 @@ def _refuse_unused_keys(
 ) -> None:
     if options.images == "require" and not (spec.obs.images or (spec.state and spec.state.images)):
         raise Refusal(
-            "model=cnn needs an image (a Box of bytes, booleans or floats in [0, 1] with 3 axes, "
-            "or 2 of 16 or more) and this env's observation has none. Use model=mlp."
+            "model=cnn needs an image, and this env's observation has none. Use model=mlp; or, if "
+            "a Box of 2 to 4 axes is one, say where its channels are with env.channels."
         )
     for section in SECTIONS:
         keys, other = getattr(options, section), "critic" if section == "actor" else "actor"

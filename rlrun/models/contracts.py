@@ -109,7 +109,18 @@ def check_parts(model: Any) -> list[str]:
             _check_rows(trial, inputs)
             if model.keeps_ratios and (notice := _noise_notice(trial, inputs)):
                 notices[trial.key] = notice
-    return list(notices.values())
+    return [*notices.values(), *_bypassed_methods(model)]
+
+
+def _bypassed_methods(model: Any) -> Iterator[str]:
+    """Losses on action values call the model's parts, and never the whole."""
+    parent = next(kind for kind in type(model).__mro__ if "acts_from_head" in vars(kind))
+    for name in ("forward", "output") if model.acts_from_head and not model.keeps_ratios else ():
+        if getattr(type(model), name) is not getattr(parent, name):
+            yield (
+                f"acting and export follow {type(model).__name__}.{name}, but this algorithm's "
+                "loss does not call it. To change what is learned too, override `head`."
+            )
 
 
 def _check_rows(trial: Trial, inputs: list[Tensor]) -> None:

@@ -211,6 +211,13 @@ class Model(nn.Module):
     def parameters_by_role(self) -> dict[str, list[nn.Parameter]]:
         return {role: list(self.get_submodule(role).parameters()) for role in self.roles}
 
+    def loose_parameters(self) -> nn.ParameterList:
+        """Those that a subclass holds outside the networks and `extras`."""
+        placed = {
+            x for name in (*self.roles, "extras") for x in self.get_submodule(name).parameters()
+        }
+        return nn.ParameterList([x for x in self.parameters() if x not in placed])
+
     def target_copy(self) -> Self:
         """A copy without gradients that keeps following this model's statistics."""
         kept = (self.normalizer, self.state_normalizer, self.codec)

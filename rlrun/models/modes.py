@@ -23,6 +23,7 @@ class Modes:
         self.is_learning = self.has_buffers = False
         self.on: list[nn.Module] = []  # those in training mode, while the learner learns
         self._parts: list[nn.Module] = []  # that hold a module of the user's
+        self._itself: list[nn.Module] = []  # the model, if its class is the user's
         self._recurrent: list[nn.Module] = []
         self._watch = UNSET
 
@@ -30,7 +31,8 @@ class Modes:
         if self._watch.changed() and not self.is_learning:
             parts = [part for name, part in model.named_children() if name not in _NOT_NETWORKS]
             modules = [module for part in parts for module in part.eval().modules()]
-            self._watch = Watch([model, *modules])
+            self._watch, model.training = Watch([model, *modules]), False
+            self._itself = [] if _is_modeless(model) else [model]
             self._parts = [part for part in parts if not all(map(_is_modeless, part.modules()))]
             self.has_buffers = any(True for part in self._parts for _ in part.buffers())
             # cuDNN differentiates only in training mode, which without dropout changes nothing.
@@ -42,7 +44,7 @@ class Modes:
         found = [module for part in self._parts for module in _unfrozen(part.train())]
         for part in self._parts:
             part.eval()
-        return [module for module in found if module not in self._recurrent]
+        return self._itself + [module for module in found if module not in self._recurrent]
 
     @contextmanager
     def learning(self, modules: list[nn.Module]) -> Iterator[None]:

@@ -38,6 +38,7 @@ class Network(nn.Module):
     def __init__(self, size: int = 0) -> None:
         super().__init__()
         self.size, self.carry_size = size, 0
+        self._padding = 0
         self.trials: list[Trial] = []  # of the user's parts
         self.encoder: nn.Module | None = None
         self.rest: nn.Module | None = None  # the built-in encoder, for what the first leaves
@@ -67,6 +68,10 @@ class Network(nn.Module):
         if rest.size:
             self.rest = Encoder(self._rest.space, part=part)
             self.size += self._encoder_width(self.rest, self._rest, None)
+
+    def widen(self, size: int) -> None:
+        """Pads the encoder's features with zeros, to the width of another agent's."""
+        self._padding, self.size = size - self.size, size
 
     def add_cell(self, options: ModelOptions) -> None:
         key, kind, inputs = options.key("cell"), options.cell, self.size
@@ -161,7 +166,7 @@ class Network(nn.Module):
             vector = None if vector is None else vector[:, taken.vector_size :]
             others = rest(self._rest(Inputs(images[len(taken.images) :], vector, None)))
             x = others if x is None else torch.cat([x, others], 1)
-        return x  # type: ignore[no-any-return]
+        return nn.functional.pad(x, (0, self._padding)) if self._padding else x  # type: ignore[no-any-return]
 
     def _encoder_width(self, encoder: nn.Module, structure: Structure, key: str | None) -> int:
         """`key` names the user's code in it."""

@@ -1,5 +1,7 @@
 """Encoders, cells and heads of the user's, and what is refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,13 +9,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from torch import nn
 from torch.testing import assert_close
 
-from rlrun import Refusal
+from rlrun import Batch, Obs, Refusal
 from rlrun.envs.codec import Codec
 from rlrun.models.actor_critic import ActorCritic
 from rlrun.models.contracts import check_parts
 from rlrun.models.encoders import Encoder
 from rlrun.models.memory import GRU, LSTM
 from rlrun.models.options import ModelOptions
+from rlrun.models.q_network import QNetwork
 from rlrun.models.transformer import Transformer
 from tests.cases.toys import Noise, Secret, Spaces, action_space
 from tests.harness import ALGOS, action_kind, name_of, start
@@ -77,6 +80,9 @@ def test_unlike_agents_get_their_own_spaces_or_a_refusal():
     model = model_of(*spaces, encoder=Watching, share_agents=False)
     model([{"a": spaces[0].sample(), "b": spaces[1].sample()}])
     assert [x.encoder.latest["eye"].shape for x in model.actor] == [(1, 1, 4, 4), (1, 1, 6, 6)]
+    spaces += [VECTOR]
+    model = model_of(*spaces, encoder=Watching, share_agents=False, hidden=[], cell="gru")
+    assert model([dict(zip("abc", (x.sample() for x in spaces), strict=True))]).value.all()
     with pytest.raises(Refusal, match=r"model\.encoder.*model\.share_agents=false"):
         model_of(*spaces, encoder=Watching)
     assert model_of(VECTOR, Box(0, 1, (5,)), encoder=Watching).actor[0].encoder.space.shape == (5,)
@@ -241,3 +247,25 @@ def test_noise_that_a_ratio_would_show_gets_a_notice_and_a_sound_part_none():
         torch.get_rng_state(),
     )
     assert check_parts(model) == [] and torch.equal(torch.get_rng_state(), before)
+
+
+def test_an_override_that_a_q_learners_loss_would_miss_gets_a_notice():
+    class Own(QNetwork):
+        def output(self, *given):
+            return super().output(*given)
+
+    (notice,) = check_parts(model_of(VECTOR, kind=partial(Own, dueling=False)))
+    assert "Own.output" in notice and "`head`" in notice
+
+
+@pytest.mark.parametrize("cell", [None, "lstm", "transformer"])
+def test_a_model_with_own_parts_traces_as_one_graph(cell):
+    model = model_of(EVERYTHING, encoder=Encoder, head=Head, cell=cell, normalize=True)
+    obs = Obs.stack([model.codec.encode(EVERYTHING.sample())[0] for _ in range(2)])[:, None]
+    first, carry = torch.tensor([[[True]], [[False]]]), torch.randn(2, 1, 1, model.carry_size)
+    batch = Batch(obs.map(torch.tensor), None, None, None, None, None, None, first, None, carry)
+
+    def value(batch):
+        return model(batch).value
+
+    assert_close(torch.compile(value, fullgraph=True, backend="eager")(batch), value(batch))

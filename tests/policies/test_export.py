@@ -27,6 +27,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 HERE = "tests.policies.test_export"
 ENCODER, HEAD = "rlrun.models.encoders.Encoder", "torch.nn.Linear"
+SUBCLASS = "tests.policies.test_one_definition"
 CELL = "tests.models.test_memory.Leaky"
 VECTOR = Box(-3, 3, (4,))
 PARTS = Dict(
@@ -152,6 +153,9 @@ CASES = {
     ),
     f"algo=a2c model.cell._target_={CELL} model.actor.head._target_={HEAD} model.sde=true": single(
         VECTOR, LOPSIDED
+    ),
+    f"algo=ppo model=gru algo._target_={SUBCLASS}.WithModel +algo.kind=Reversed": single(
+        Box(-1, 1, (2, 5, 5, 3)), Discrete(4)
     ),
     "algo=mappo model=gru": pair(
         [VECTOR, Discrete(3)],

@@ -47,6 +47,12 @@ class ByForward(ActorCritic):
         return output
 
 
+class Reversed(ActorCritic):
+    def policy_and_value(self, obs, carry, first):
+        dist, value = super().policy_and_value(obs, carry, first)
+        return Distribution(dist.spec, -dist.log_probs[0]), value
+
+
 class WithModel(PPO):
     def __init__(self, setup, *, kind, **rest):
         super().__init__(setup, **rest)

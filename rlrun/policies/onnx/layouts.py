@@ -25,6 +25,8 @@ def encode_observation(layout: ObservationLayout, parts: Sequence[Tensor]) -> Ob
     columns, pictures = [], []
     for (_, leaf), image, part in zip(layout.leaves, layout.images, parts, strict=True):
         if image:
+            if part.ndim == 5 and layout.rule._channels_are_last(leaf.shape[1:]):
+                part = part.permute(0, 1, 4, 2, 3)  # a stack of frames with their channels last
             pictures.append(part.float().reshape(rows, *image.shape))
         elif isinstance(leaf, Discrete | MultiDiscrete):
             columns.append(_one_hot(leaf, part.long().reshape(rows, -1)))
