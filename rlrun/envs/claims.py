@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim
 
 from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
 from rlrun.core.spec import ImageSpec
 from rlrun.envs.codec import Codec
+from rlrun.envs.images import holds_bytes
 from rlrun.envs.observations import ObservationLayout, visible_space
 from rlrun.envs.pool import EnvPool
 from rlrun.envs.spaces import label, leaf_value, leaves
@@ -21,15 +22,15 @@ _NOISE = 1e-13  # of a double's size: a constant's rounding errors
 
 
 def space_difference(one: Any, other: Any, *, bounds: bool) -> str | None:
-    """How `other` differs from `one`; a Box's bounds count only if `bounds`."""
+    """How `other` differs from `one` in what a policy relies on; a Box's bounds if `bounds`."""
 
-    def facts(space: Any) -> list[Any]:
-        return [
-            (path, leaf.shape, leaf.dtype) if isinstance(leaf, Box) and not bounds else (path, leaf)
-            for path, leaf in leaves(visible_space(space, (), []), "space")
-        ]
+    def facts(space: Any) -> Iterator[Any]:
+        for path, leaf in leaves(visible_space(space, (), []), "space"):
+            names = ("nvec", "start", *(("low", "high") if bounds else ()))
+            sizes = [np.ravel(getattr(leaf, name, ())).tolist() for name in names]
+            yield path, isinstance(leaf, Box), leaf.shape, holds_bytes(leaf), flatdim(leaf), sizes
 
-    return None if facts(one) == facts(other) else f"{other} in place of {one}"
+    return None if list(facts(one)) == list(facts(other)) else f"{other} in place of {one}"
 
 
 def require_fit(pool: EnvPool, codec: Codec, subject: str) -> None:

@@ -33,7 +33,7 @@ class ImageRule:
         # Other numbers could as well be a stack of tables, so more must speak for a picture: sides
         # as large as a picture's, and one range for all its pixels.
         has_one_range = is_bounded and low == leaf.low.max() and high == leaf.high.min()
-        signs = is_large + has_one_range + (len(leaf.shape) > 2)
+        signs = sum(map(bool, (is_large, has_one_range, len(leaf.shape) > 2)))
         if signs < 2 and self.channels == "auto":
             return None
         return ImageSpec(shape, channels_last, *((high, low) if is_bounded else (1.0, 0.0)))

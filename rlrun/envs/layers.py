@@ -92,9 +92,12 @@ def wrapper_warnings(env: Any) -> list[str]:
                 "the loaded agent do not get. Leave it out, and use model.normalize=true."
             )
         if vars(layer).get("terminal_on_life_loss"):
-            found.append(
-                f"{name}(terminal_on_life_loss=True) starts a new game at each lost life, so "
-                "episode/return is one life's score. Evaluation plays whole games, and env=atari "
-                "does both."
-            )
+            found.append(by_lives_warning(f"{name}(terminal_on_life_loss=True)"))
     return found
+
+
+def by_lives_warning(subject: str) -> str:
+    return (
+        f"{subject} starts a new game at each lost life, so episode/return is one life's score. "
+        "Evaluation plays whole games, and env=atari reports them in training too."
+    )

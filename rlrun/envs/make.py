@@ -69,7 +69,7 @@ def make_envs(
                     with another_copy(subject):
                         made.append(construct(maker.function, kwargs, subject, maker.constructor))
                 else:
-                    made.append(_first_env(maker, kwargs, subject, len(ids), native_seed))
+                    made.append(_first_env(maker, kwargs, options, len(ids), native_seed))
                 envs.append(made[-1])
                 if any(env is made[-1] for env in made[:-1]):
                     raise Refusal(
@@ -150,15 +150,19 @@ def pool_options(
     )
 
 
-def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, seed: int) -> Any:
+def _first_env(
+    maker: Maker, kwargs: dict[str, Any], options: PoolOptions, count: int, seed: int
+) -> Any:
     """One env; or all of them, if the maker turns out to make a vector env."""
-    function, known = maker.function, parameters(maker.function)
+    function, known, subject = maker.function, parameters(maker.function), options.subject
     if maker.gymnasium_id and "vectorization_mode" in kwargs:
         function = partial(gymnasium.make_vec, maker.gymnasium_id)
         kwargs = {"num_envs": count, **kwargs}
+    elif getattr(function, "__module__", "").startswith("envpool."):
+        kwargs = {"num_envs": count, "seed": seed, **kwargs}
     elif "num_envs" in known:
         kwargs = {"num_envs": count, **({"seed": seed} if "seed" in known else {}), **kwargs}
-    env = _overheard(function, kwargs, subject, maker.constructor)
+    env = _overheard(function, kwargs, options, maker.constructor)
     if kind(env) != "vector":
         return env
     made, envpool = env_count(env), envpool_config(env) is not None
@@ -168,7 +172,7 @@ def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, s
         env.close()
         seeded = {"seed": seed} if envpool else {}  # EnvPool is seeded when made, not when reset
         try:
-            env = _overheard(function, {"num_envs": count, **seeded, **kwargs}, subject)
+            env = _overheard(function, {"num_envs": count, **seeded, **kwargs}, options)
         except Refusal as error:
             raise (WrongCount(f"{wrong_count} {error}") if made != count else error) from None
     if env_count(env) != count:
@@ -181,10 +185,13 @@ def _first_env(maker: Maker, kwargs: dict[str, Any], subject: str, count: int, s
     return env
 
 
-def _overheard(function: Any, kwargs: dict[str, Any], subject: str, constructor: Any = None) -> Any:
+def _overheard(
+    function: Any, kwargs: dict[str, Any], options: PoolOptions, constructor: Any = None
+) -> Any:
+    whole_games = options.inner_score and options.purpose == "evaluation"
     for _ in range(2):
-        with overhearing():
-            env = construct(function, kwargs, subject, constructor)
+        with overhearing(whole_games):
+            env = construct(function, kwargs, options.subject, constructor)
         if kind(env) != "vector" or was_overheard(env):
             break
         env.close()

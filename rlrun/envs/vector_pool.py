@@ -135,7 +135,7 @@ class VectorPool(LocalPool):
         self._check_finite(reward, "reward", self._indices)
         gains = self._scores.gains if self.options.inner_score else None
         fits = gains is not None and gains.size == exact.size
-        self._episodes.returns += np.where(acted, gains.reshape(acted.shape), 0) if fits else exact
+        self._episodes.returns += gains.reshape(acted.shape) if fits else exact
         over = ended[:, 0]
         finished = over.nonzero()[0].tolist()
 

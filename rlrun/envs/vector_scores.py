@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rlrun.core.batch import Array
-from rlrun.envs.layers import envpool_config, layers, time_limit, wrapper_warnings
+from rlrun.envs.layers import by_lives_warning, envpool_config, layers, time_limit, wrapper_warnings
 from rlrun.envs.scores import (
     AS_GIVEN,
     Score,
@@ -71,7 +71,9 @@ class _OfAleVector(VectorScores):
         super().__init__(env)
         asked = getattr(self.inner, _ASKED)
         self.time_limit = asked["max_num_frames_per_episode"]
-        self.waits = asked["episodic_life"] or asked["life_loss_info"]
+        self.waits = asked["life_loss_info"]  # which plays on, where episodic_life starts anew
+        if asked["episodic_life"]:
+            self.warnings.append(by_lives_warning("AtariVectorEnv(episodic_life=True)"))
         self.trusts_info &= not (self.waits or asked["reward_clipping"])
         self._clips = asked["reward_clipping"]
         self._frames = self._frames_before = np.zeros(self.inner.num_envs, np.int64)
@@ -123,7 +125,7 @@ def was_overheard(env: Any) -> bool:
 
 
 @contextmanager
-def overhearing() -> Iterator[None]:
+def overhearing(whole_games: bool) -> Iterator[None]:
     """While a user's factory runs. Once made, these envs are out of reach: in C++, or in other
     processes."""
     changes: dict[type, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
@@ -131,7 +133,8 @@ def overhearing() -> Iterator[None]:
         AsyncVectorEnv: _keep_scores,
     }
     if ale := sys.modules.get("ale_py.vector_env"):
-        changes[ale.AtariVectorEnv] = lambda asked: {"reward_clipping": False}
+        lives = {"episodic_life": False} if whole_games else {}
+        changes[ale.AtariVectorEnv] = lambda asked: {"reward_clipping": False, **lives}
     with ExitStack() as stack:
         for owner, change in changes.items():
             original = vars(owner)["__init__"]

@@ -57,12 +57,10 @@ def evaluation_width(values: Mapping[str, Any]) -> int:
     return int(values["eval"]["num_envs"] or min(values["num_envs"], SEED_STREAMS))
 
 
-def build_evaluator(values: Mapping[str, Any], policy: Policy, training: Any) -> Evaluator:
+def build_evaluator(values: Mapping[str, Any], policy: Policy, training: EnvPool) -> Evaluator:
     """A run's evaluator. Whatever evaluation would refuse is refused now."""
     env, seed = evaluation_config(values), values["seed"]
     changed = {key for key in env if env[key] != values["env"].get(key)}
-    if not isinstance(training, EnvPool):
-        return evaluator_on(FreshEnvs(values, seed), values, policy, seed)
     if values["eval"]["borrow"]:
         if not isinstance(training, LocalPool):
             raise Refusal(

@@ -169,10 +169,8 @@ class ProcessPool(EnvPool):
     def _answer(self, pending: Future[bytes]) -> Any:
         try:
             reply = pickle.loads(pending.result())
-        except (EOFError, OSError):
-            raise RunError(
-                f"A process that steps {self._name} died: it crashed, or was killed for its memory."
-            ) from None
+        except ChildProcessError as error:
+            raise RunError(f"A copy of {self._name} is lost. {error}") from None
         for name, level, message in reply.warnings:
             logging.getLogger(name).log(level, message)
         if reply.error is not None:

@@ -176,3 +176,42 @@ def test_a_late_joiner_is_learned_from_as_it_acts_from_a_blank_memory(algo):
         obs = {f"agent_{index}": batch.obs.local[time, 0, index] for index in alive}
         assert list(agent.value(obs).values()) == pytest.approx(values[time, 0, alive], abs=1e-5)
         agent.act(obs)
+
+
+def fitted_values(env, *words, rounds=80, **kwargs):
+    """A linear central critic's values for a rollout of one env, once it has settled."""
+    settings = {"model.hidden": [], "model.normalize": False, "algo.gamma": 0.8, "num_envs": 1}
+    settings |= {"algo.lr": 1e-9, "algo.lr_end": 0.0, "algo.critic_lr": 0.1, "algo.epochs": 3}
+    settings |= {"algo.gae_lambda": 0.5, "algo.max_grad_norm": None, "total_steps": 6 * rounds}
+    started = start("mappo", env, settings, *words, callbacks=[Spy], **kwargs).train()
+    batch, update = started.callbacks["Spy"].learned[-1]
+    return batch, update.value
+
+
+def test_values_are_right_on_the_step_where_a_team_mate_leaves():
+    batch, values = fitted_values(Team, lives=(1, 3))
+    assert batch.first[0].all()
+    assert values[:3, 0, 1] == pytest.approx([2.44, 1.8, 1], abs=0.02)
+
+
+class OwnPrizes(Team):
+    """After an idle step, each agent is paid what only its own state shows, and not at reset."""
+
+    def __init__(self):
+        super().__init__(lives=(2, 2))
+
+    def step(self, actions):
+        due = dict(self.prizes)
+        observations, _, *rest = super().step(actions)
+        return observations, {a: due.get(a, 0.0) for a in actions}, *rest
+
+    def deal(self, agents):
+        self.prizes = {a: self.random.choice([1.0, 3.0]) for a in agents if self.time}
+        infos = {a: {"state": [self.prizes[a] - 2]} if self.time else {} for a in agents}
+        return super().deal(agents)[0], infos
+
+
+def test_each_critic_learns_from_its_own_state_which_comes_only_with_steps():
+    batch, values = fitted_values(OwnPrizes)
+    assert len({*batch.reward[1::2].ravel()}) == 2
+    np.testing.assert_allclose(values[1::2], batch.reward[1::2], atol=0.05)

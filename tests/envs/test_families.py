@@ -6,10 +6,13 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from rlrun.config.compose import compose
 from rlrun.core.errors import Refusal
+from rlrun.core.seeding import stream
 from rlrun.envs import atari
 from rlrun.envs.make import make_envs
 from tests.envs.test_rebuilding import play, through_json
+from tests.envs.test_scores import CLIP
 from tests.envs.toys import random_action, step
+from tests.harness import SEED, start
 
 gymnasium.register_envs(ale_py)
 
@@ -104,3 +107,25 @@ def test_minigrids_view_loses_nothing():
 @pytest.mark.parametrize(("name", "shape"), [("mujoco", (17,)), ("minatar", (10, 10, 4))])
 def test_the_other_families_step(name, shape):
     assert step(family(f"env={name}")).next_obs.local.shape == (1, 1, *shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [("mujoco", "Hopper-v5"), ("minigrid", "MiniGrid-Empty-Random-5x5-v0")]
+)
+def test_returns_are_those_of_an_independent_loop(name, task):
+    settings = {"env.wrappers": [{**CLIP, "max_reward": 0.01}], "eval.epsilon": 1.0, "num_envs": 1}
+    started, games = start("ppo", task, settings, f"env={name}"), {}
+
+    def watch(envs):
+        games[envs.ids[0]] = envs
+
+    evaluation, env, returns = started.evaluator(8, watch=watch), gymnasium.make(task), []
+    for number, length in enumerate(evaluation.lengths):
+        env.reset(seed=int(stream(SEED, "evaluation", number).integers(2**31 - 1)))
+        envs = games[number]
+        actions = envs.codec.action_layouts[0].decode_many(envs._action_log[:length])
+        steps = [env.step(action) for action in actions]
+        assert [any(result[2:4]) for result in steps] == [False] * (length - 1) + [True]
+        returns.append(sum(result[1] for result in steps))
+    assert evaluation.returns == pytest.approx(returns)
+    assert max(returns) > 0.01

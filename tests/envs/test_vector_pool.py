@@ -1,4 +1,3 @@
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import MultiDiscrete
@@ -128,33 +127,6 @@ def test_a_registered_id_uses_its_vector_entry_point():
     episodes = [episode for _ in range(30) for episode in step(envs).episodes]
     assert {episode.env for episode in episodes} == set(range(5))
     assert all(episode.length == episode.mean_return for episode in episodes)
-
-
-class PoolStyle(gymnasium.Env):
-    """As EnvPool: the spaces of one env, a length, and a seed given when it is made."""
-
-    send = recv = None
-
-    def __init__(self, **config):
-        self.config = {"num_envs": 1, "seed": 42, **config}
-        self.inner = gymnasium.make_vec("CartPole-v1", len(self))
-        self.observation_space = self.inner.single_observation_space
-        self.action_space = self.inner.single_action_space
-        self.step = self.inner.step
-
-    def __len__(self):
-        return self.config["num_envs"]
-
-    def reset(self):
-        return self.inner.reset(seed=self.config["seed"])
-
-
-def test_an_envpool_style_env_gets_its_count_and_seed():
-    pools = [make_envs({"id": f"{__name__}:PoolStyle"}, range(3), seed=s) for s in (0, 0, 1)]
-    first, same, other = (step(envs).next_obs.local for envs in pools)
-    assert first.shape == (3, 1, 4)
-    assert (first == same).all()
-    assert (first != other).any()
 
 
 def test_a_wrong_count_is_refused():

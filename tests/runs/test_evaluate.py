@@ -25,7 +25,8 @@ class Blind(gymnasium.Env):
 
     states = 2
 
-    def __init__(self, render_mode=None):
+    def __init__(self, render_mode=None, length=6):
+        self.length = length
         self.observation_space, self.action_space = Discrete(self.states), Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -35,7 +36,13 @@ class Blind(gymnasium.Env):
 
     def step(self, action):
         self.time += 1
-        return 0, self.np_random.random() + action, self.time == 6, False, {}
+        return (
+            0,
+            self.np_random.random() + action,
+            self.time == self.length,
+            False,
+            {"time": self.time},
+        )
 
 
 class Lamp(Blind):
@@ -70,6 +77,25 @@ def test_defaults_repeat_the_final_evaluation_and_leave_the_run_alone(train, cap
     other = evaluate(result.run_id, episodes=2, seed=0)
     assert len(other.returns) == 2 and not set(other.returns) & set(again.returns)
     assert (result.run_dir / "metrics.jsonl").read_bytes() == journal
+
+
+def test_a_finished_policy_is_evaluated_on_a_changed_env(train, capsys):
+    own = "eval.env.kwargs.length=4 env.log_info=[time]"
+    result = train(f"env={HERE}:Blind {own}")
+    assert stores.points(result.run_id, "eval/info/time") == [(result.steps, 4)]
+    assert rlrun.evaluate(result.run_dir).mean == result.eval_return
+    changed = rlrun.evaluate(result.run_dir, ["episodes=5", "env.kwargs.length=2"])
+    assert (changed.lengths, changed.info) == ([2] * 5, {"time": 2})
+    assert "env.kwargs.length=2" in capsys.readouterr().out
+    assert rlrun.evaluate(result.run_dir, ["greedy=false"]).mean != result.eval_return
+    for word, message in [
+        ("env.kwarg.length=2", "env.kwargs"),
+        ("gredy=false", "Did you mean greedy"),
+        ("episodes=1e10", "1,?000,?000"),
+        ("env.id=CartPole-v1", "no argument 'length'"),
+    ]:
+        with pytest.raises(rlrun.Refusal, match=message):
+            rlrun.evaluate(result.run_dir, [word])
 
 
 def test_until_success_does_not_repeat_failed_actions(train):
