@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rlrun.core.averages import RowMean as RowMean
     from rlrun.core.batch import Batch as Batch
     from rlrun.core.batch import Obs as Obs
+    from rlrun.core.distributions import Distribution as Distribution
     from rlrun.core.errors import Refusal as Refusal
     from rlrun.core.errors import RunError as RunError
     from rlrun.core.records import Episode as Episode
@@ -25,12 +26,17 @@ if TYPE_CHECKING:
     from rlrun.core.records import Update as Update
     from rlrun.core.schedule import Schedule as Schedule
     from rlrun.experience.search import Search as Search
+    from rlrun.experience.strategies import Replay as Replay
     from rlrun.models.actor_critic import ActorCritic as ActorCritic
+    from rlrun.models.actor_q import ActorQ as ActorQ
+    from rlrun.models.model import Output as Output
+    from rlrun.models.q_network import QNetwork as QNetwork
     from rlrun.policies.agent import Agent as Agent
     from rlrun.policies.neural import StochasticPolicy as StochasticPolicy
     from rlrun.runs.evaluate import evaluate as evaluate
     from rlrun.runs.export import export as export
     from rlrun.runs.load import load as load
+    from rlrun.runs.record import record as record
     from rlrun.runs.resume import resume as resume
     from rlrun.runs.run_folder import Result as Result
     from rlrun.runs.train import train as train
@@ -59,6 +65,12 @@ _HOMES = {
     "Evaluation": "core.records",
     "ActorCritic": "models.actor_critic",
     "StochasticPolicy": "policies.neural",
+    "record": "runs.record",
+    "QNetwork": "models.q_network",
+    "ActorQ": "models.actor_q",
+    "Output": "models.model",
+    "Distribution": "core.distributions",
+    "Replay": "experience.strategies",
     "Refusal": "core.errors",
     "RunError": "core.errors",
 }

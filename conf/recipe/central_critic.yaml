@@ -5,7 +5,11 @@ defaults:
   - override /critic: central
 
 total_steps: 30_000
+algo:
+  normalize_values: true  # the loan makes values large
 env:
+  kwargs:
+    loan: 200.0  # to a local critic, this is noise 400 times the size of an action's effect
   state:
     source: info
     key: state

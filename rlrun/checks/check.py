@@ -17,6 +17,8 @@ from rlrun.config.hydra_job import job_environment
 from rlrun.config.run_config import RunConfig
 from rlrun.core.controls import AS_TEXT
 from rlrun.core.imports import resolve
+from rlrun.experience.hindsight import Hindsight
+from rlrun.experience.offline import Offline
 from rlrun.experience.strategies import Replay
 from rlrun.training import global_rng
 from rlrun.wiring.build import Built
@@ -83,7 +85,7 @@ def _probe(config: RunConfig, built: Built, sample: Sample) -> Iterator[Finding]
 
 
 def _stores_what_came(strategy: type) -> bool:
-    return issubclass(strategy, Replay) and not getattr(strategy, "needs_goals", False)
+    return issubclass(strategy, Replay) and not issubclass(strategy, Hindsight | Offline)
 
 
 def _callbacks_that_pay(config: RunConfig) -> list[str]:

@@ -27,7 +27,8 @@ def with_values(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
 def shortened(config: RunConfig) -> RunConfig:
     """Every round is brief, and learns."""
     limits = {"algo.rollout_steps": 16, "algo.epochs": 2, "algo.batch_size": 64}
-    limits |= {"algo.updates": 2, "algo.warmup_steps": 0, "replay.capacity": 5000}
+    limits |= {"algo.updates": 2, "algo.warmup_steps": 0}
+    limits |= {} if config.values["data"] else {"replay.capacity": 5000}
     changes: dict[str, Any] = {"compile": False}
     for name, limit in limits.items():
         changes[name] = min(limit, lookup(config.values, tuple(name.split(".")), limit))

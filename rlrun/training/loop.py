@@ -9,7 +9,7 @@ from rlrun.core.batch import Batch
 from rlrun.core.interfaces import Workers
 from rlrun.core.metrics import Metrics
 from rlrun.core.records import Episode, Rollout, State
-from rlrun.experience.strategies import OnPolicy
+from rlrun.experience.strategies import Strategy
 from rlrun.training.clock import Clock
 from rlrun.training.learner import Learner
 
@@ -18,7 +18,7 @@ from rlrun.training.learner import Learner
 class Loop:
     run: Run
     workers: Workers
-    replay: OnPolicy
+    replay: Strategy
     learner: Learner
     hooks: Hooks
     metrics: Metrics
@@ -52,7 +52,7 @@ class Loop:
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
 
-    def _stateful(self) -> dict[str, Workers | OnPolicy | Learner | Hooks | Clock]:
+    def _stateful(self) -> dict[str, Workers | Strategy | Learner | Hooks | Clock]:
         parts = ("workers", "replay", "learner", "hooks", "clock")
         return {name: getattr(self, name) for name in parts}
 

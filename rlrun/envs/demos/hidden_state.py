@@ -10,21 +10,20 @@ from pettingzoo import ParallelEnv
 from rlrun.core.batch import Array
 from rlrun.envs.demos.answers import agreement, answer_space
 
-LARGEST_LOAN = 6.0
-
 
 class HiddenState(ParallelEnv):  # type: ignore[misc]
     """Each of two agents sees a side and the time. Both earn the share that name their side.
 
-    The first step also pays out a random loan, which the last step takes back. It leaves the
-    episode's return alone, but causes most of the variance of the return still to come.
+    The first step also pays out a random sum of up to `loan`, which the last step takes back. That
+    leaves the return alone, but causes most of the variance of the return still to come.
     No agent observes it: it is in `info["state"]`, with the time and both sides.
     """
 
     best_return = 5.0
     max_episode_steps = 5
 
-    def __init__(self, actions: Sequence[str] = ("discrete",)) -> None:
+    def __init__(self, actions: Sequence[str] = ("discrete",), loan: float = 6.0) -> None:
+        self._largest_loan = loan
         self.metadata = {"name": "hidden_state"}
         self.possible_agents = ["agent_0", "agent_1"]
         self._observation_space = Box(-1, 1, (2,), np.float32)
@@ -43,7 +42,7 @@ class HiddenState(ParallelEnv):  # type: ignore[misc]
         if seed is not None:
             self._random = np.random.default_rng(seed)
         self.agents = list(self.possible_agents)
-        self._loan = self._random.uniform(-LARGEST_LOAN, LARGEST_LOAN)
+        self._loan = self._random.uniform(-self._largest_loan, self._largest_loan)
         self._debt = 0.0
         self._time = 0
         return self._deal()
@@ -65,6 +64,6 @@ class HiddenState(ParallelEnv):  # type: ignore[misc]
     def _deal(self) -> tuple[dict[str, Array], dict[str, Any]]:
         self._sides = {a: 1.0 if self._random.random() < 0.5 else -1.0 for a in self.agents}
         time = self._time / self.max_episode_steps
-        state = np.array([self._debt / LARGEST_LOAN, time, *self._sides.values()], np.float32)
+        state = np.array([self._debt / self._largest_loan, time, *self._sides.values()], np.float32)
         observations = {a: np.array([side, time], np.float32) for a, side in self._sides.items()}
         return observations, {agent: {"state": state} for agent in self.agents}
