@@ -61,9 +61,13 @@ def test_a_model_that_must_be_called_whole_learns_the_same_with_memory(method):
 
 
 class HigherQ(QNetwork):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.level = torch.nn.Parameter(torch.tensor(100.0))
+
     def output(self, obs, carry, first):
         output = super().output(obs, carry, first)
-        output.q = output.q + 100
+        output.q = output.q + self.level
         return output
 
 
@@ -82,6 +86,12 @@ def test_dqn_learns_the_q_that_its_model_gives(quantiles):
     before, after = plain.learn(batch), higher.learn(batch)
     np.testing.assert_allclose(after.value - before.value, 100, atol=1e-4)
     np.testing.assert_allclose(after.target - before.target, 90 * ~batch.terminated, atol=1e-4)
+
+
+def test_the_target_follows_a_models_own_parameter():
+    started = start("dqn", Noise, {"algo._target_": f"{HERE}.HigherDQN", "algo.target_every": 1})
+    level = started.rounds(1).model.level.item()
+    assert started.rounds(1).algorithm.target.level.item() == level != 100
 
 
 class NarrowActor(ActorQ):
