@@ -3,15 +3,17 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlrun.algos.algorithm import LossFunction, Now
+from rlrun.algos.moving import MovingNumbers, put_back
 from rlrun.algos.tracing import Watcher
 from rlrun.core.batch import Batch
+from rlrun.core.records import State
 from rlrun.core.torch_private import WholeGraph, failures_to_compile
 
 Result = TypeVar("Result")
@@ -25,16 +27,13 @@ class NotCompilable(Exception):
 
 
 class Compiled(Generic[Result]):
-    """A graph for each loss function and batch shape.
-
-    Scheduled values enter as a tensor. Any other number is built in until it changes, and is an
-    input from then on.
-    """
+    """A graph for each loss function and batch shape. Scheduled values enter as a tensor."""
 
     def __init__(self, step: Step[Result]) -> None:
         self._step = step
         self._graphs: dict[Any, tuple[WholeGraph, Watcher]] = {}
         self.shapes: list[tuple[int, ...]] = []  # of the batches that are compiled for
+        self.moving = MovingNumbers()
         self.seconds = 0.0  # spent compiling
 
     def takes(self, batch: Batch, may_add: bool) -> bool:
@@ -43,6 +42,13 @@ class Compiled(Generic[Result]):
             self.shapes.append(tuple(shape))
         return shape in self.shapes
 
+    def state_dict(self) -> State:
+        """What makes a resumed run take the same graphs, which round in their own ways."""
+        return {"shapes": self.shapes, "moving": self.moving.names}
+
+    def load_state_dict(self, state: State) -> None:
+        self.shapes, self.moving.names = list(map(tuple, state["shapes"])), state["moving"]
+
     def __call__(
         self, loss: LossFunction, batch: Batch, now: Now, rates: Rates, layout: int
     ) -> Result:
@@ -50,22 +56,33 @@ class Compiled(Generic[Result]):
         if not batch.valid.is_cpu:
             scalars = scalars.to(batch.valid.device, non_blocking=True)
         key = getattr(loss, "__code__", None), batch.valid.shape, layout
+        arguments = {"step": self._step, "loss": loss, "batch": batch, "scalars": scalars}
+        arguments |= {"names": tuple(now), "rates": rates}
+        if key in self._graphs:
+            whole, _ = self._graphs[key]
+            replaced = self.moving.as_tensors(whole.scope(arguments), scalars.device)
+            try:
+                if graph := whole.fitting(arguments):
+                    return cast(Result, graph(**arguments))
+            finally:
+                put_back(replaced)
+        return self._trace(key, arguments, scalars.device)
+
+    def _trace(self, key: Any, arguments: dict[str, Any], device: torch.device) -> Result:
         started = time.perf_counter()
         if key not in self._graphs:
-            watcher = Watcher()
-            self._graphs[key] = WholeGraph(_whole_step, watcher, _options(scalars.is_cpu)), watcher
-        graph, watcher = self._graphs[key]
-        traces, names = watcher.traces, tuple(now)
+            watcher = Watcher(self.moving)
+            self._graphs[key] = WholeGraph(_whole_step, watcher, _options(device)), watcher
+        whole, watcher = self._graphs[key]
+        self.moving.find_more(whole.scope(arguments))
+        replaced = self.moving.as_tensors(whole.scope(arguments), device)
         try:
-            result: Result = graph(
-                step=self._step, loss=loss, batch=batch, scalars=scalars, names=names, rates=rates
-            )
+            return cast(Result, whole.trace(**arguments))
         except failures_to_compile() as failure:
-            self.seconds += time.perf_counter() - started
             raise NotCompilable(watcher.explain(failure)) from failure
-        if watcher.traces > traces:
+        finally:
+            put_back(replaced)
             self.seconds += time.perf_counter() - started
-        return result
 
 
 def _whole_step(
@@ -86,9 +103,9 @@ def _whole_step(
     )
 
 
-def _options(is_cpu: bool) -> dict[str, Any]:
+def _options(device: torch.device) -> dict[str, Any]:
     return {
-        "cpp_wrapper": is_cpu,  # on a GPU it would need the CUDA toolkit
+        "cpp_wrapper": device.type == "cpu",  # on a GPU it would need the CUDA toolkit
         "cpp.use_decompose_tanh": True,
         "fallback_random": True,  # so that dropout draws what it draws uncompiled
         "size_asserts": False,  # the batch has been checked, and parameters keep their shapes

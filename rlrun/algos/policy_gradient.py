@@ -101,7 +101,5 @@ def gradient_if_weighted(weight: Any) -> torch.set_grad_enabled:
 
 
 def is_weighted(weight: Any) -> bool:
-    """When compiled, a scheduled weight is a tensor, which always counts."""
-    if isinstance(weight, Tensor) or weight != 0:  # noqa: SIM103 (a branch makes a symbol a bool)
-        return True
-    return False
+    """When compiled, a weight that moves is a tensor, which always counts."""
+    return isinstance(weight, Tensor) or weight != 0

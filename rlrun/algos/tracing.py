@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rlrun.algos.moving import MovingNumbers
 from rlrun.core.torch_private import Dependency, frames_of
 
 _OURS = (Path(torch.__file__).parent, Path(__file__).parents[1])
@@ -23,15 +24,15 @@ _CHECKS_OF_CODE = {"MODULE_MATCH", "BUILTIN_MATCH", "NOT_PRESENT_IN_GENERIC_DICT
 class Watcher:
     """Of one function, which is traced again whenever something that it depends on changes."""
 
-    def __init__(self) -> None:
-        self.traces = 0
+    def __init__(self, moving: MovingNumbers) -> None:
+        self._moving = moving
         self._values: dict[str, set[Any]] = defaultdict(set)
         self._keeps_changing, self._has_given_up = "", False
 
     def __call__(self, dependencies: list[Dependency]) -> list[bool]:
         """For each new graph: which of its dependencies are checked."""
-        self.traces += 1
         checked = [_may_change(one) for one in dependencies]
+        self._moving.note(compress(dependencies, checked))
         for one in compress(dependencies, checked):
             seen = self._values[one.name]
             if (value := _summary(one.value)) not in seen and seen and one.frames:

@@ -94,12 +94,12 @@ class UpdateStep:
         return seconds
 
     def state_dict(self) -> State:
-        return {"count": self.count, "shapes": self.compiled.shapes if self.compiled else []}
+        return {"count": self.count, "compiled": self.compiled and self.compiled.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self.count = state["count"]
-        if self.compiled is not None:
-            self.compiled.shapes = [tuple(shape) for shape in state["shapes"]]
+        if self.compiled and state.get("compiled"):
+            self.compiled.load_state_dict(state["compiled"])
 
     def _step(self, loss_function: LossFunction, batch: Batch, now: Now, rates: Rates) -> _Result:
         loss = loss_function(batch, now)

@@ -69,7 +69,7 @@ class WholeGraph:
     """`torch.compile(function, fullgraph=True)`, with `torch.autograd.grad` in the graph.
 
     Torch's own way into a graph costs as much as a small gradient step. So once a graph exists,
-    this checks the dependencies that `watch` chose, and calls it directly. It takes keywords only.
+    only the dependencies that `watch` chose are checked, and it is called directly.
     """
 
     def __init__(
@@ -79,6 +79,7 @@ class WholeGraph:
         options: dict[str, Any],
     ) -> None:
         torch._dynamo.config.trace_autograd_ops = True
+        torch._dynamo.config.specialize_float = True
         torch._dynamo.config.use_numpy_random_stream = True  # or torch's would stand in for it
 
         def filter_guards(guards: Sequence[Any]) -> list[bool]:
@@ -90,10 +91,19 @@ class WholeGraph:
         self._traced = torch.compile(self._function, fullgraph=True, options=options)
         self._graphs: list[tuple[Callable[[dict[str, Any]], bool], Callable[..., Any]]] = []
 
-    def __call__(self, **arguments: Any) -> Any:
+    def scope(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the names of its dependencies start from."""
+        return {"G": self._function.__globals__, **arguments}
+
+    def fitting(self, arguments: dict[str, Any]) -> Callable[..., Any] | None:
+        """A graph that is right for these arguments, if there is one yet."""
         for fits, graph in self._graphs:
             if fits(arguments):
-                return graph(**arguments)
+                return graph
+        return None
+
+    def trace(self, **arguments: Any) -> Any:
+        """Makes such a graph, and runs it."""
         result = self._traced(**arguments)
         code, names = self._function.__code__, self._function.__globals__
         self._graphs = [
@@ -109,7 +119,7 @@ def _as_dependency(guard: Any) -> Dependency:
 
 
 def failures_to_compile() -> tuple[type[Exception], ...]:
-    """A `WholeGraph` raises these before any of its function has run."""
+    """`WholeGraph.trace` raises these before any of its function has run."""
     return torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit
 
 

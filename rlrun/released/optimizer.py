@@ -8,7 +8,7 @@ from rlrun.released.weights import reordered
 
 def current_learner(state: State) -> State:
     steps = max((network["steps"] for network in state["optimizer"].values()), default=0)
-    return {"attributes": {}, "step": {"count": steps, "shapes": []}} | state
+    return {"attributes": {}, "step": {"count": steps}} | state
 
 
 def current_moments(state: State, module: nn.Module) -> State:

@@ -76,13 +76,13 @@ def test_the_step_is_one_graph_that_follows_the_schedules(graphs, algo, env, exp
 
 class ChangesItsWeights(PPO):
     def learn(self, batch, step):
-        self.kl_coef = [0.1, 10.0, 1000.0, 0.5, 7.0][self.updates]
+        self.kl_coef = [0.1, 10.0, 1000.0, 0.5][self.updates]
         self.clip *= 0.5
-        self.normalize_advantages = self.updates < 4
+        self.normalize_advantages = self.updates < 3
         return super().learn(batch, step)
 
     def surrogate(self, ratio, advantage, clip):
-        return (ratio * advantage).clamp(max=1) - self.clip * ratio.square()
+        return (ratio * advantage).clamp(max=self.clip) - self.clip * ratio.square()
 
 
 def test_a_subclass_changes_its_attributes_while_compiled(graphs):
@@ -94,19 +94,18 @@ def test_a_subclass_changes_its_attributes_while_compiled(graphs):
         assert metrics["policy/kl"] > 1e-6
     assert is_compiled(run)
     assert len(graphs) == 2  # a number that has changed once is an input from then on
-    eager = start("ppo", Noise, {**settings, "algo.lr": 1e-2}).rounds(5)
-    assert_close(run.rounds(2).weights(), eager.weights(), atol=2e-4, rtol=0)
+    eager = start("ppo", Noise, {**settings, "algo.lr": 1e-2}).rounds(4)
+    assert_close(run.rounds(1).weights(), eager.weights(), atol=2e-4, rtol=0)
+    assert (run.algorithm.kl_coef, run.algorithm.clip) == (0.5, 0.0125)
 
 
 class Counts(rlrun.Callback):
     def __init__(self):
         self.calls, self.weight = 0, 1.0
 
-    def on_learn_on_batch(self, run, batch, update):
-        self.weight *= 2
-
     def on_loss(self, run, batch, losses):
         self.calls += 1
+        self.weight *= 1.1
         size = run.model(batch).value.square().mean()
         run.log({"size": size, "calls": self.calls})
         return {"mine": rlrun.Weighted(size, self.weight)}
@@ -116,7 +115,7 @@ def test_a_hook_is_compiled_and_its_side_effects_happen_on_every_step(graphs):
     eager, compiled = both_ways("a2c", Noise, {}, 12, callbacks=[Counts])
     assert is_compiled(compiled)
     assert len(graphs) == 2
-    assert compiled.callbacks["Counts"].calls == 12
+    assert vars(compiled.callbacks["Counts"]) == vars(eager.callbacks["Counts"])
     logged = compiled.metrics()
     assert logged["calls"] == 6.5
     assert logged["size"] == pytest.approx(logged["loss_unweighted/mine"])

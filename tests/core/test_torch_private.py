@@ -1,3 +1,5 @@
+from functools import partial
+
 import torch
 from torch.testing import assert_close
 
@@ -33,20 +35,17 @@ def gradient(x, keys):
 
 
 def test_a_whole_graph_is_called_directly_only_while_it_fits(monkeypatch):
-    real, entries, seen = torch.compile, [], set()
-
-    def counted(function, *, options, **settings):
-        traced = real(function, backend="eager", options=options, **settings)
-        return lambda **arguments: entries.append(1) or traced(**arguments)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    seen, fitted = set(), []
 
     def watch(dependencies):
-        seen.update((one.name, one.value) for one in dependencies if isinstance(one.value, int))
+        seen.update((one.name, one.value) for one in dependencies if type(one.value) is float)
         return [True] * len(dependencies)
 
-    monkeypatch.setattr(torch, "compile", counted)
-    graph = torch_private.WholeGraph(gradient, watch, {})
-    for times in (2, 2, 3, 3):
+    whole = torch_private.WholeGraph(gradient, watch, {})
+    for times in (2.0, 2.0, 3.0, 2.0, 3.0):
         arguments = {"x": torch.randn(3, requires_grad=True), "keys": {"times": times}}
-        assert_close(graph(**arguments), gradient(**arguments))
-    assert len(entries) == 2
-    assert ("keys['times']", 2) in seen
+        fitted.append(graph := whole.fitting(arguments))
+        assert_close((graph or whole.trace)(**arguments), gradient(**arguments))
+    assert [graph is not None for graph in fitted] == [False, True, False, True, True]
+    assert seen == {("keys['times']", 2), ("keys['times']", 3)}
