@@ -8,18 +8,23 @@ from importlib.util import find_spec
 from math import ceil
 from typing import Any
 
+from torch import nn
+
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.optimizer import Optimizer
 from rlrun.algos.update import AddTerms, UpdateStep
 from rlrun.core.errors import Refusal
 from rlrun.core.metrics import Metrics
+from rlrun.experience.setup import require_memory
 from rlrun.models.actor_critic import ActorCritic
+from rlrun.models.model import Model
 from rlrun.training.learner import Learner
 from rlrun.training.value_scaling import ValueScaling
 from rlrun.wiring.algorithm import scales_values
 
 # A compiled step saves a millisecond or more, and compiling costs about this many.
 _STEPS_THAT_REPAY = 12_000
+_ROW_BYTES = 16  # of a row's action, probability, reward and flags
 _MOST_UNROLLED = 32  # the time to compile grows with each step of a sequence
 
 
@@ -32,6 +37,7 @@ def build_learner(
     step_class: type[UpdateStep] = UpdateStep,
 ) -> Learner:
     node, scaling = values["algo"], None
+    _require_room(node, values["num_envs"], values["total_steps"], algorithm.model)
     if scales_values(values):
         assert isinstance(algorithm.model, ActorCritic)
         scaling = ValueScaling(
@@ -75,6 +81,28 @@ def planned_gradient_steps(values: Mapping[str, Any]) -> int:
     if node["needs"]["data"] != "fresh":
         return int(rounds * node.get("updates", 1))
     return int(rounds * node.get("epochs", 1) * ceil(rows / node.get("batch_size", rows)))
+
+
+def _require_room(node: Mapping[str, Any], envs: int, total_steps: int, model: Model) -> None:
+    """These are lower bounds, so that nothing which would fit is refused."""
+    spec, agents = model.spec, len(model.spec.agents)
+    rows = min(node["rollout_steps"] * envs, total_steps)
+    row_bytes = 2 * agents * (spec.obs.size + 3 * spec.obs.vector_size) + _ROW_BYTES
+    require_memory(
+        rows * row_bytes, f"A rollout of {rows:,} steps", "Lower algo.rollout_steps or num_envs."
+    )
+    batch, key = (
+        node.get("batch_size", rows),
+        "batch_size" if "batch_size" in node else "rollout_steps",
+    )
+    batch = min(batch, rows) if node["needs"]["data"] == "fresh" else batch
+    outputs = sum(x.out_features for x in model.modules() if isinstance(x, nn.Linear))
+    if model.device.type == "cpu":
+        require_memory(
+            batch * (row_bytes + 4 * outputs),
+            f"A gradient step on {batch:,} rows",
+            f"Lower algo.{key}, or use a smaller model.",
+        )
 
 
 def _missing_tool(algorithm: Algorithm) -> str | None:
