@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from rlrun.cli.arguments import Parser, add_config_arguments, config_arguments
 from rlrun.config.command_options import command_options
@@ -11,7 +11,6 @@ from rlrun.config.composition import default_experiment
 from rlrun.config.overrides import parse_overrides
 from rlrun.core import endings
 from rlrun.core.errors import Refusal
-from rlrun.core.keys import Count, Whole
 
 Checkpoint = Literal["final", "best"]
 
@@ -28,7 +27,9 @@ def check(words: list[str]) -> int:
 
 def record(words: list[str]) -> int:
     description = "Save a policy's episodes as a local Minari dataset."
-    given = _parse_run("record", description, "data=ID, episodes=N", words)
+    given = _parse_run(
+        "record", description, "data=ID, episodes=N, greedy=false, checkpoint=best, seed=N", words
+    )
     from rlrun.runs.record import record
 
     record(given.run, given.options)
@@ -42,22 +43,22 @@ def resume(words: list[str]) -> int:
         "such as total_steps=2e5; each one is applied or refused",
         words,
     )
-    parse_overrides(given.options)
-    from rlrun.runs.resume import resume
+    from rlrun.runs.resume import go_on
+    from rlrun.runs.run_folder import find
+    from rlrun.runs.session import Job
 
-    result = resume(given.run, given.options)
+    result = go_on(find(given.run), given.options, Job())
     return endings.stopped_status(result.signal) if result.signal else endings.FINISHED
 
 
 def evaluate(words: list[str]) -> int:
-    usage = "episodes=N, video=true, checkpoint=best, seed=N"
+    usage = (
+        "episodes=N, greedy=false, epsilon=X, env.KEY=VALUE, video=true, checkpoint=best, seed=N"
+    )
     given = _parse_run("eval", "Evaluate a saved policy.", usage, words)
-    kinds = {"episodes": Count, "video": bool, "checkpoint": Checkpoint, "seed": Whole}
-    options: dict[str, Any] = {"episodes": None, "video": False}
-    options |= command_options("eval", given.options, kinds)
     from rlrun.runs.evaluate import evaluate
 
-    evaluate(given.run, **options)
+    evaluate(given.run, given.options)
     return endings.FINISHED
 
 
@@ -109,4 +110,6 @@ def _parse_run(name: str, description: str, options: str, words: list[str]) -> a
     parser = Parser(prog=f"rlrun {name}", description=description)
     parser.add_argument("run", metavar="RUN", help="a run folder or an MLflow run id")
     parser.add_argument("options", metavar="KEY=VALUE", nargs="*", default=[], help=options)
-    return parser.parse_args(words)
+    given = parser.parse_args(words)
+    parse_overrides(given.options)  # so that a malformed word is refused before torch is imported
+    return given

@@ -88,7 +88,7 @@ def print_info(request: Request, topic: str) -> None:
     selection = select(request, command_line=True)
     layers = [*selection.options, *(layer for layer, _ in selection.files)]
     plugins = Plugins.instance().discover()
-    lists = {
+    lists: dict[str, tuple[str, list[Any]]] = {
         "searchpath": ("Config folders", request.catalog.folders),
         "defaults": ("Files, each above those before it", [one.path for one in layers if one.path]),
         "plugins": ("Hydra's plugins", [plugin.__name__ for plugin in plugins]),

@@ -63,8 +63,6 @@ def check(values: Tree, merge: Merge, *, own_code: bool) -> set[Key]:
                 _check_value(key, declaration, values, merge)
         group = part.section[0] if part.section else "run"
         provided.setdefault(group, set()).update(part.ask("provides", values))
-        if group == "replay" and "capacity" in values["replay"]:  # TRANSITION
-            provided[group].add("buffer")
         needs |= dict.fromkeys(part.ask("requires", values), part.section)
         settled = provided.keys() - {"algo", "callbacks"}  # each of these is several parts
         _refuse_unmet({n: x for n, x in needs.items() if n.of in settled}, provided, values, merge)
@@ -174,5 +172,7 @@ def _refuse_unmet(
 
     for need in unmet(needs, provided):
         feature = need.feature if need.absent else f"no {need.feature}"
-        clash = f"{name(needs[need])} {need.because}, which rules out {name((need.of,))}"
-        raise Refusal(f"{clash} ({feature}). {need.remedy}".strip())
+        other = name((need.of,))
+        clash = f"which rules out {other} ({feature})"
+        clash = f"and {other} has {feature}" if other == "the run" else clash
+        raise Refusal(f"{name(needs[need])} {need.because}, {clash}. {need.remedy}".strip())

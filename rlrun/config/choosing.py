@@ -1,7 +1,7 @@
 """Which files make up a run: each group's option, the presets and the recipes."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rlrun.config.catalog import Catalog, Choices, Layer, covers
@@ -68,6 +68,7 @@ def select(request: Request, *, command_line: bool) -> Selection:
         is_outdated = any(layer is one or layer.name == one for one in outdated)
         if is_outdated and layer.values.get("env", {}).pop("kwargs", None):
             notices.append(f"Dropped env.kwargs of {layer.title}, which env.id replaces.")
+    notices += _drop_keys_of_other_options(options, chosen)
     files = [(layer, _replaced(layer, chosen, typed.choices)) for layer in [*tuned, *recipes]]
     return Selection(chosen, options, list(presets), files, notices)
 
@@ -98,6 +99,17 @@ def _follow_env_ids(layers: Sequence[Layer], catalog: Catalog) -> list[Layer | s
                     one.values.get("env", {}).pop("id", None)
             layer.choices.setdefault("env", option)
     return outdated
+
+
+def _drop_keys_of_other_options(options: Sequence[Layer], chosen: dict[str, str]) -> Iterator[str]:
+    """An algorithm's file may set keys of an option that it chooses, and the user has replaced."""
+    offered = merged(one.values for one in options if not one.name.startswith("algo/"))
+    for layer in options:
+        for group in chosen.keys() & layer.values.keys() - {"algo"} if layer.built_in else ():
+            for name in sorted(layer.values[group].keys() - offered[group].keys()):
+                del layer.values[group][name]
+                choice = f"{group}={chosen[group]}"
+                yield f"Dropped {group}.{name} of {layer.title}, which {choice} does not have."
 
 
 def _env_values(layers: Sequence[Layer]) -> Tree:

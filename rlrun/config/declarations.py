@@ -78,33 +78,14 @@ def parts(values: Tree, built_in: Tree, *, own_code: bool = True) -> Iterator[Pa
     callbacks = {("callbacks", name): None for name in values["callbacks"]}
     for section, declarer in (_DECLARED_BY | callbacks).items():
         if declarer:
-            try:
-                classes = [pkgutil.resolve_name(declarer)]
-            except (ImportError, AttributeError):  # TRANSITION
-                classes = []
+            classes = [pkgutil.resolve_name(declarer)]
             keys = keys_of(classes)
         else:
             key = (*section, "_target_")
             names = [lookup(built_in, key), lookup(values, key)]
             classes = [one for name in names if (one := _class(name, dotted(key), own_code))]
             keys = {"_target_": Declaration(Code, False, False)} | keys_of(classes)
-        keys = _undeclared(section) | keys  # TRANSITION
         yield Part(section, classes, keys)
-
-
-def _undeclared(section: Key) -> dict[str, Declaration]:  # TRANSITION
-    from rlrun.config.schema import SCHEMA, Array
-
-    free = section[:1] in (("eval",), ("checkpoint",), ("log",), ("workers",), ("algo",))
-    return {
-        name.removeprefix(f"{dotted(section)}."): Declaration(kind, free, False, kind is Array)
-        for name, kind in SCHEMA.items()
-        if name.startswith(f"{dotted(section)}.")
-        and kind
-        and section != ("algo", "needs")
-        and section != ("model",)
-        and name not in ("algo.features", "algo.degree")
-    }
 
 
 def keys_of(classes: list[type]) -> dict[str, Declaration]:

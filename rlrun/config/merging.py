@@ -100,9 +100,6 @@ class Merge:
         return True
 
     def _fits(self, key: Key, value: Any, layer: Layer, replaced: set[str]) -> bool:
-        has_gaps = "keep" in self.offer.values["replay"] or ("replay",) in self.offer._own
-        if key == ("replay", "n_step") and layer.built_in and has_gaps:  # TRANSITION
-            return self._drop(key, layer, "the chosen replay strategy cannot sum over")
         if self.offer.accepts(key, value, self.values):
             return True
         # Only a class of the user's, now replaced, explains a key that no option has.

@@ -72,8 +72,11 @@ def _parse(line: str, sweep: bool, texts: frozenset[str]) -> Override:
             f"or write a list as {key}=[a,b]. Numbers take no commas: 100_000, 0.5."
         )
     span = override.value()
-    is_shuffled = isinstance(span, RangeSweep) and span.shuffle
-    if is_shuffled and abs(span.stop - span.start) > MAX_SHUFFLED * abs(span.step):
+    if (
+        isinstance(span, RangeSweep)
+        and span.shuffle
+        and abs(span.stop - span.start) > MAX_SHUFFLED * abs(span.step)
+    ):
         raise Refusal(f"{line} shuffles more than {MAX_SHUFFLED:,} values. Shorten the range.")
     return override
 

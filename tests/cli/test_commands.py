@@ -1,7 +1,7 @@
 import io
 import signal
 from types import SimpleNamespace
-from unittest.mock import call
+from unittest.mock import ANY, call
 
 import pytest
 import yaml
@@ -41,7 +41,7 @@ def test_errors_have_their_status(error, status, has_traceback, api, capsys):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_gives_128_and_its_number(number, api):
     before = signal.getsignal(number)
-    api.run.return_value = api.resume.return_value = SimpleNamespace(signal=number)
+    api.run.return_value = api.go_on.return_value = SimpleNamespace(signal=number)
     assert main([]) == main(["resume", "x"]) == 128 + number
     api.run.side_effect = lambda config: signal.raise_signal(number)  # before the run listens
     assert main([]) == 128 + number
@@ -51,12 +51,9 @@ def test_a_signal_gives_128_and_its_number(number, api):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("resume a=1 total_steps=2e3", call.resume("a=1", ["total_steps=2e3"])),
-        ("eval r", call.evaluate("r", episodes=None, video=False)),
-        (
-            "eval r episodes=1e2 video=true checkpoint=best seed=3",
-            call.evaluate("r", episodes=100, video=True, checkpoint="best", seed=3),
-        ),
+        ("resume a=1 total_steps=2e3", call.go_on("a=1", ["total_steps=2e3"], ANY)),
+        ("eval r episodes=1e2 env.id=E", call.evaluate("r", ["episodes=1e2", "env.id=E"])),
+        ("record r data=a/b-v0", call.record("r", ["data=a/b-v0"])),
         ("export r checkpoint=best", call.export("r", checkpoint="best")),
         ("report", call.report("rlrun")),
         ("report 100%", call.report("100%")),
@@ -83,8 +80,9 @@ def test_each_command_reaches_its_function(words, expected, api):
         ("-sc install=csh", "bash, zsh or fish"),
         ("resume", "RUN"),
         ("resume r 2000", "KEY=VALUE"),
-        ("eval r episods=3", "Did you mean episodes?"),
-        ("eval r episodes=0", "episodes=0"),
+        ("eval r 3", "KEY=VALUE"),
+        ("check algo.lrr=1", "Did you mean algo.lr?"),
+        ("export r chekpoint=best", "Did you mean checkpoint?"),
         ("export r checkpoint=worst", "'final' or 'best'"),
         ("ui --port 70000", "65535"),
         ("ui --port x", "--port"),
@@ -96,6 +94,18 @@ def test_a_refusal_is_one_line_and_leaves_nothing(words, said, api, workdir, cap
     assert said in line
     assert api.mock_calls == []
     assert list(workdir.iterdir()) == []
+
+
+@pytest.mark.parametrize(("passed", "status"), [(True, 0), (False, 1)])
+def test_check_takes_a_runs_words_and_gives_its_verdict(passed, status, api, workdir):
+    (workdir / "conf" / "model").mkdir(parents=True)
+    (workdir / "conf" / "model" / "wide.yaml").write_text("defaults: [mlp]\nhidden: [99]")
+    api.check.return_value = passed
+    assert main(["check", "algo=impala", "-cd", "conf", "model=wide"]) == status
+    expected = compose(
+        ["algo=impala", "model=wide"], command_line=True, config_dir=workdir / "conf"
+    )
+    assert api.mock_calls == [call.check(expected)]
 
 
 def test_cfg_job_shows_what_would_run(api, workdir, capsys):
@@ -122,7 +132,9 @@ def test_help_is_one_screen_with_every_option_and_command(capsys):
     assert max(map(len, text.splitlines())) <= 80
     for group in ("algo", "model", "critic", "replay", "workers", "callbacks", "recipe"):
         assert set(Catalog().options(group)) <= set(text.split())
-    assert {"ui", "resume", "eval", "export", "report", "-m"} <= set(text.split())
+    assert {"check", "record", "ui", "resume", "eval", "export", "report", "-m"} <= set(
+        text.split()
+    )
 
 
 @pytest.mark.parametrize(

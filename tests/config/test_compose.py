@@ -54,12 +54,12 @@ def shipped_commands():
 
 @pytest.mark.parametrize("overrides", list(shipped_commands()), ids=" ".join)
 def test_everything_shipped_composes_and_repeats(overrides, write):
-    config = compose(overrides, command_line=True)
+    config = compose([*overrides, "data=some/set-v0"], command_line=True)
     again = compose([f"recipe={write('recipe.yaml', config.recipe_yaml())}"], command_line=True)
     assert again.values == config.values
     assert again.notices == []
     if len(overrides) == 2:
-        assert config.choices["tuned"] == "{algo}/{env}".format(**config.choices)
+        assert "{algo}/{env}".format(**config.choices) in config.choices["tuned"].split(",")
 
 
 def test_precedence_is_defaults_algo_preset_recipe_typed(write):
@@ -203,6 +203,13 @@ def test_bad_input_gets_its_cause_and_remedy(words, said):
         ("algo=sac replay=none", "algo=sac", "replay=none"),
         ("algo=mappo model.vf_share_layers=true", "critic=central", "vf_share_layers"),
         ("algo=impala_softmax model.vf_share_layers=true", "impala_softmax", "vf_share_layers"),
+        ("algo=bc", "learns from a dataset", "data=ID"),
+        ("callbacks=[extra_observations]", "extra_observations.observations", ".npy"),
+        (
+            "callbacks=[extra_observations] callbacks.extra_observations.observations=[[1]]",
+            "extra_observations",
+            "actions, values or loss",
+        ),
         ("workers=process workers.count=9 num_envs=8", "workers.count=9", "num_envs=8"),
     ],
 )
@@ -302,7 +309,7 @@ algo: {lr: 0.5, gamma: 0.5}""",
     "shared/steps": "total_steps: 77",
     "model/wide": "defaults: [gru, _self_, sizes/big]\nmemory: 7",
     "model/sizes/big": "# @package model\nmemory: 9",
-    "env/Mine": "# @package _group_\nid: Mine-v0",
+    "env/Mine": "# @package env\nid: Mine-v0",
 }
 
 
@@ -327,11 +334,3 @@ def test_a_refused_command_imports_no_torch_and_leaves_nothing(workdir):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "2 set()\n"
     assert list(workdir.iterdir()) == []
-
-
-@pytest.mark.parametrize("word", ["replay=until_success", "replay._target_=mine.Search"])
-def test_a_presets_n_step_gives_way_to_a_strategy_with_gaps(word):
-    assert compose(["algo=dqn", "replay=prioritized"]).values["replay"]["n_step"] > 1
-    config = compose(["algo=dqn", word])
-    assert config.values["replay"]["n_step"] == 1
-    assert "replay.n_step" in "".join(config.notices)

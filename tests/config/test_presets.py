@@ -109,6 +109,14 @@ def test_another_id_drops_only_the_arguments_of_the_env_before_it(mine, write):
     assert in_family.values["env"]["kwargs"] == {"skip": 4}
 
 
+def test_an_algorithms_key_for_an_option_goes_with_that_option():
+    config = compose(["algo=qmix", "critic=local", "~tuned"])
+    assert config.values["critic"] == {"central": False}
+    assert config.notices == [
+        "Dropped critic.mixer of algo/qmix.yaml, which critic=local does not have."
+    ]
+
+
 def test_an_algorithm_file_gets_the_preset_of_the_one_it_builds_on(mine, write):
     write("conf/algo/heir.yaml", HEIR.format(parent="dqn"))
     write("conf/algo/grandchild.yaml", HEIR.format(parent="heir") + "algo: {lr: 0.125}")

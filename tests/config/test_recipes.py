@@ -207,7 +207,7 @@ def test_a_runs_recipe_takes_other_options(write):
     values = compose([f"recipe={recipe}", "model=mlp", "replay=uniform", "workers=inline"]).values
     assert values["model"]["cell"] is None
     assert values["replay"]["priority"] is None
-    assert values["workers"] == {"backend": "inline"}
+    assert values["workers"] == {"backend": "inline", "timeout": first.values["workers"]["timeout"]}
 
 
 def test_a_runs_recipe_keeps_the_order_of_callbacks(write):

@@ -17,6 +17,7 @@ def stored():
 
 def test_resuming_applies_what_no_checkpoint_depends_on(stored):
     words = ["total_steps=2e3", "algo.lr=0.5", "eval.episodes=2", "workers=process"]
+    words.append("workers.timeout=9")
     changed = stored.resumed([*words, "workers.count=1"])
     assert (
         changed.values
@@ -25,7 +26,10 @@ def test_resuming_applies_what_no_checkpoint_depends_on(stored):
         ).values
     )
     assert changed.choices == stored.choices | {"workers": "process"}
-    assert changed.resumed(["workers=inline"]).values["workers"] == {"backend": "inline"}
+    assert changed.resumed(["workers=inline"]).values["workers"] == {
+        "backend": "inline",
+        "timeout": 9,
+    }
     assert stored.values["total_steps"] == 1000
 
 

@@ -1,113 +1,157 @@
-"""Every pair of options trains, or is refused as docs/combinations.md says.
+"""Every pair of options trains, unless the mathematics rules it out.
 
-Every run has all the callbacks, and the runs are a covering array over the other groups.
+The pairs that must be refused are stated here by hand. The manual's table, which comes from the
+parts' declarations, is held to them. The runs are a covering array, each with all the callbacks.
 """
 
 import itertools
+import json
 import math
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict
 
 import rlrun
+from rlrun.config.catalog import built_in_options
 from tests.runs import running
-from tests.runs.running import REPLAY_ALGOS
+from tests.runs.toys import Walk
 from tests.workers.conftest import cluster, ray_home  # noqa: F401 (fixtures)
 
-ROOT = Path(__file__).parents[2]
-
-
-def options(group):
-    return sorted(path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
-
-
 GROUPS = ("algo", "model", "critic", "replay", "workers")
-CALLBACKS = options("callbacks")
-CHOICES = [[f"{group}={option}" for option in options(group)] for group in GROUPS]
+CHOICES = [[f"{group}={option}" for option in built_in_options(group)] for group in GROUPS]
+BUFFERS = "uniform prioritized until_success hindsight"
+IMPOSSIBLE = {
+    # These estimate their own policy's returns, which old rows do not give.
+    "ppo mappo a2c a3c impala impala_softmax pqn": f"{BUFFERS} offline",
+    # These sample a buffer.
+    "dqn rainbow qmix vdn sac td3 ddpg maddpg": "none",
+    # It would imitate itself.
+    "bc": f"{BUFFERS} none",
+}
+CLASHES = {
+    frozenset((f"algo={algo}", f"replay={replay}"))
+    for algos, replays in IMPOSSIBLE.items()
+    for algo, replay in itertools.product(algos.split(), replays.split())
+}
 
 
-def documented_clashes():
-    """Each row of the table: any option in its first cell, with any in its second."""
-    clashes = set()
-    for line in (ROOT / "docs/combinations.md").read_text(encoding="utf-8").splitlines():
-        if line.startswith("| `"):
-            cells = [re.findall(r"`(\S+)`", cell) for cell in line.split("|")[1:3]]
-            sides = [
-                [first, *(f"{first.split('=')[0]}={x}" for x in rest)] for first, *rest in cells
-            ]
-            clashes |= set(map(frozenset, itertools.product(*sides)))
-    return clashes
+class GoalWalk(Walk):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        goals = dict.fromkeys(["achieved_goal", "desired_goal"], Box(-20, 20, (1,)))
+        self.observation_space = Dict(observation=self.observation_space, **goals)
+
+    def observe(self):
+        obs, info = super().observe()
+        goals = {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([0])}
+        return {"observation": obs, **goals}, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal).sum(-1)
 
 
-def pairs(row):
-    return set(map(frozenset, itertools.combinations(row, 2)))
+def pairs(words):
+    return set(map(frozenset, itertools.combinations(words, 2)))
 
 
-CLASHES = documented_clashes()
-ROWS = {row: pairs(row) for row in itertools.product(*CHOICES)}
+def pairs_to_train(row):
+    """Files that only give one class other values take turns, but each meets each critic."""
+    values = built_in_options("algo")[row[0].removeprefix("algo=")]
+    code = (
+        values["algo"]["_target_"],
+        values["algo"]["needs"]["workers"],
+        values["critic"]["central"],
+    )
+    return pairs([code, *row[1:]]) | pairs([row[0], row[2]])
 
 
 def covering_rows():
     """Greedy, with the costly workers first, so that each algorithm meets them only once."""
-    allowed = {row: held for row, held in ROWS.items() if not held & CLASHES}
-    left, chosen = set().union(*allowed.values()), []
+    rows = [row for row in itertools.product(*CHOICES) if not pairs(row) & CLASHES]
+    held = {row: pairs_to_train(row) for row in rows}
+    left, chosen = set().union(*held.values()), []
     for workers in ("workers=ray", "workers=process", "workers=inline"):
-        rows = [row for row in allowed if workers in row]
+        rows = [row for row in held if workers in row]
         while own := {pair for pair in left if workers in pair or workers == "workers=inline"}:
-            chosen.append(max(rows, key=lambda r: (len(ROWS[r] & own), len(ROWS[r] & left))))
-            left -= ROWS[chosen[-1]]
+            chosen.append(max(rows, key=lambda r: (len(held[r] & own), len(held[r] & left))))
+            left -= held[chosen[-1]]
     return chosen
 
 
-COVER = covering_rows()
-
-
-def overrides(row):
-    """The row's choices, with an env and small settings that suit them."""
+def recipe_for(row):
+    """An env and small settings that suit the row's choices."""
     algo, model, _, replay, workers = (word.partition("=")[2] for word in row)
-    words = [*row[1:], "total_steps=40", "eval.episodes=1", "eval.every=40"]
-    continuous = algo in ("sac", "td3", "ddpg")
-    if algo in ("mappo", "maddpg") and model != "cnn" and replay != "until_success":
-        words.append("env=hidden_state")
-        observations, states = np.zeros((2, 2)), np.zeros((2, 4))
+    own = built_in_options("algo")[algo]
+    small = {"rollout_steps": 5, "lr": 0.01, "epochs": 1, "batch_size": 8, "warmup_steps": 0}
+    recipe = {"total_steps": 40, "num_envs": 2, "model.hidden": [8], "compile": False}
+    recipe |= {"eval.episodes": 1, "eval.every": 40, "checkpoint.every": 0, "tuned": None}
+    recipe |= {f"algo.{key}": value for key, value in small.items() if key in own["algo"]}
+    recipe |= {"model.memory": 8} if "memory" in built_in_options("model")[model]["model"] else {}
+    recipe |= {"model.context": 4} if model == "transformer" else {}
+    recipe |= {"workers.count": 1} if workers != "inline" else {}
+    if replay not in ("none", "offline"):
+        recipe |= {"replay.capacity": 500, "algo.updates": 2}
+
+    if own["critic"]["central"] and model != "cnn" and replay in ("none", "uniform", "prioritized"):
+        recipe["env"], observation, state = "hidden_state", [0, 0], [0, 0, 0, 0]
     else:
-        words.append(f"+env.kwargs={{continuous:{continuous},image:{model == 'cnn'}}}")
-        observations = np.ones((2, 10, 10, 1), np.uint8) if model == "cnn" else np.ones((2, 2))
-        states = np.zeros((2, 2))
-    if model in ("lstm", "gru"):
-        words.append("model.memory=8")
-    if algo in REPLAY_ALGOS:
-        words.append("algo.warmup_steps=10")
-    if workers != "inline":
-        words.append("workers.count=1")
+        kwargs = {"continuous": "discrete" not in own["algo"]["needs"]["actions"]}
+        env = (GoalWalk if replay == "hindsight" else Walk)(image=model == "cnn", **kwargs)
+        recipe["env"] = f"{type(env).__module__}:{type(env).__name__}"
+        recipe["env.kwargs"] = kwargs | {"image": env.image}
+        recipe |= {"data": record(env)} if replay == "offline" else {}
+        observation, state = env.reset(seed=0)[0], [0, 0]
 
-    words.append(f"callbacks=[{','.join(CALLBACKS)}]")
-    for name, array in (("observations", observations), ("states", states)):
-        np.save(name, array)
-        words.append(f"callbacks.extra_observations.{name}={Path(f'{name}.npy').absolute()}")
-    words += ["callbacks.extra_observations.values=[1,2]", "callbacks.grad_flow.every=1"]
-    words += ["callbacks.stop_at_return.threshold=1000", *running.callback("Moved")]
-    return running.tiny(algo, *words)
+    recipe["callbacks"] = {name: {} for name in built_in_options("callbacks")} | {
+        "extra_observations": {"observations": [observation], "states": [state], "values": [1]},
+        "grad_flow": {"every": 1},
+        "stop_at_return": {"threshold": 1000},
+        "Moved": {"_target_": "tests.runs.toys.Moved"},
+    }
+    Path("row.yaml").write_text(json.dumps(recipe, default=np.ndarray.tolist))
+    return "recipe=row.yaml"
 
 
-def test_every_pair_is_either_trained_or_documented_as_refused():
-    trained = set().union(*map(pairs, COVER))
-    assert trained | CLASHES == set().union(*ROWS.values())
-    assert not trained & CLASHES
+def record(env):
+    """A dataset of one random episode."""
+    minari = pytest.importorskip("minari")
+    env.action_space.seed(0)
+    actions = np.array([env.action_space.sample() for _ in range(13)])
+    first, info = env.reset(seed=0)
+    obs, rewards, terminated, truncated, infos = zip(*map(env.step, actions), strict=True)
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=np.array([first, *obs]),
+        actions=actions,
+        rewards=list(rewards),
+        terminations=list(terminated),
+        truncations=list(truncated),
+        infos={"state": np.array([one["state"] for one in (info, *infos)])},
+    )
+    with warnings.catch_warnings(action="ignore"):  # about its author and licence
+        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+        minari.create_dataset_from_buffers("walk/random-v0", [episode], **spaces)
+    return "walk/random-v0"
 
 
-@pytest.mark.parametrize("row", COVER, ids=lambda row: "-".join(x.partition("=")[2] for x in row))
-def test_options_that_combine_train(row, untracked, forked_workers, request):
-    words = overrides(row)
+def name_of(row):
+    return "-".join(word.partition("=")[2] for word in row)
+
+
+@pytest.mark.parametrize("row", covering_rows(), ids=name_of)
+def test_options_that_combine_train(row, untracked, forked_workers, request, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(untracked / "datasets"))
+    words = [*row, recipe_for(row)]
     if "workers=ray" in row:
         words.append(f"workers.address={request.getfixturevalue('cluster').address}")
     result = rlrun.train(words)
     assert result.status == "FINISHED"
     assert math.isfinite(result.eval_return)
     loop = running.saved(result.run_dir, "training")["loop"]
-    assert loop["learner"]["algorithm"]["updates"] >= 3
+    assert loop["learner"]["algorithm"]["updates"] >= 2
     assert loop["hooks"]["log_values"]["table"]["value"]
     assert running.curve(result.run_dir, "moved")[0][1] > 0
     logged = (result.run_dir / "metrics.jsonl").read_text()
@@ -115,10 +159,20 @@ def test_options_that_combine_train(row, untracked, forked_workers, request):
         assert f'"{name}' in logged
 
 
+def test_the_manual_refuses_exactly_what_the_mathematics_rules_out():
+    documented = set()
+    page = Path(__file__).parents[2] / "docs/combinations.md"
+    for line in page.read_text(encoding="utf-8").splitlines():
+        if line.startswith("| `"):
+            cells = [re.findall(r"`(\S+)`", cell) for cell in line.split("|")[1:3]]
+            sides = [[one, *(f"{one.split('=')[0]}={x}" for x in rest)] for one, *rest in cells]
+            documented |= set(map(frozenset, itertools.product(*sides)))
+    assert documented == CLASHES
+
+
 def test_options_that_clash_are_refused_by_name(untracked):
-    for clash in sorted(CLASHES, key=sorted):
-        rows = [row for row in ROWS if ROWS[row] & CLASHES == {clash} and "workers=inline" in row]
+    for clash in sorted(map(sorted, CLASHES)):
         with pytest.raises(rlrun.Refusal) as refusal:
-            rlrun.train(overrides(rows[0]))
+            rlrun.train([*clash, "data=some/set-v0"])
         assert all(choice in str(refusal.value) for choice in clash), refusal.value
     assert not (untracked / "outputs").exists()
