@@ -12,7 +12,7 @@ from rlrun.training import archive
 from rlrun.training.checkpoints import Checkpoints
 
 ALGOS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/algo").glob("*.yaml"))
-REPLAY_ALGOS = ("dqn", "sac", "td3", "ddpg", "maddpg")
+REPLAY_ALGOS = ("dqn", "sac", "td3", "ddpg", "maddpg", "rainbow", "qmix", "vdn")
 TOYS = "tests.runs.toys"
 
 
@@ -22,7 +22,7 @@ def tiny(algo="a2c", *overrides):
     words += ["total_steps=200", "num_envs=2", "algo.rollout_steps=5", "algo.lr=0.01"]
     words += ["model.hidden=[8]", "eval.every=0", "eval.episodes=2", "checkpoint.every=0"]
     words += ["log.every=20", "checkpoint.keep=3"]
-    if algo in ("ppo", "mappo"):
+    if algo in ("ppo", "mappo", "pqn"):
         words += ["algo.epochs=2", "algo.batch_size=8"]
     if algo in REPLAY_ALGOS:
         words += ["algo.warmup_steps=20", "algo.updates=1", "algo.batch_size=16"]

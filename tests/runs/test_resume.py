@@ -39,6 +39,11 @@ RUNS = {
     ],
     "td3, gru, prioritised": ["td3", BOX, *GRU, "replay=prioritized", *SEQUENCES],
     "ddpg, normalised": ["ddpg", "env=Pendulum-v1", "model.normalize=true"],
+    "pqn, gru": ["pqn", *GRU],
+    "rainbow": ["rainbow", "algo.quantiles=3", "algo.tau=0.5", "algo.target_every=30"],
+    "qmix, gru, prioritised": ["qmix", "env=hidden_state", *GRU, "replay=prioritized", *SEQUENCES],
+    "vdn": ["vdn", "env=hidden_state", "replay.n_step=2"],
+    "sac, discrete, quantiles": ["sac", "algo.quantiles=3", "algo.policy_delay=2"],
     "mappo, lstm": ["mappo", SPREAD, *LSTM],
     "maddpg, own networks": ["maddpg", SPREAD, "model.share_agents=false"],
 }

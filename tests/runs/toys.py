@@ -1,10 +1,14 @@
 """Envs, callbacks and a search, as a user would write them. Workers import this module too."""
 
+import ctypes
 import itertools
 import os
 import random
 import shutil
 import signal
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -82,6 +86,28 @@ class Poisoned(Walk):
         elif self.left == 0:
             obs[1] = self.value
         return obs, reward, *rest
+
+
+class Faulty(Walk):
+    """Misbehaves at its own step `at`."""
+
+    def __init__(self, fault, at):
+        super().__init__()
+        self.fault, self.left = fault, at
+
+    def step(self, action):
+        self.left -= 1
+        match self.fault if self.left == 0 else None:
+            case "exit":
+                sys.exit(0)
+            case "segfault":
+                ctypes.string_at(0)
+            case "chdir":
+                os.chdir("..")
+            case "sleep":
+                with suppress(Exception):
+                    time.sleep(600)
+        return super().step(action)
 
 
 class TwoTries(rlrun.Search):

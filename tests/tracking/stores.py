@@ -10,7 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from rlrun.tracking import embedded, ui
 from rlrun.tracking.address import Address
@@ -79,6 +82,30 @@ def wait_until(condition):
 def free_port():
     with socket.create_server((ui.HOST, 0)) as listener:
         return listener.getsockname()[1]
+
+
+@contextmanager
+def postgres(host=ui.HOST):
+    """The URI of an empty database, on a server of Debian's postgresql package."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    if programs is None and not os.environ.get("CI"):
+        pytest.skip("PostgreSQL is not installed")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # it refuses to be root
+    with tempfile.TemporaryDirectory() as data:
+        shutil.chown(data, user or os.geteuid())
+        quietly = {"cwd": data, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        initdb = [programs / "initdb", "-U", "me", "-A", "trust", "-E", "UTF8", "--no-sync", "db"]
+        subprocess.run(initdb, check=True, user=user, **quietly)
+        with Path(data, "db/pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
+        command = [programs / "postgres", "-D", "db", "-F", "-h", host, "-p", str(port), "-k", ""]
+        with subprocess.Popen(command, user=user, **quietly) as server:
+            try:
+                ready = [programs / "pg_isready", "-q", "-h", host, "-p", str(port)]
+                wait_until(lambda: subprocess.call(ready) == 0)
+                yield f"postgresql://me@{host}:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGINT)
 
 
 class Server:
