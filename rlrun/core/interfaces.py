@@ -77,9 +77,6 @@ class Workers(Protocol):
 
     def set(self, name: str, value: Any) -> None: ...
 
-    def progress(self) -> object | None:
-        """For another thread: a new object after each step of envs at work in this process."""
-
     def metrics(self) -> dict[str, float]:
         """The `workers/` metrics since the last call."""
 

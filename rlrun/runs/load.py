@@ -18,7 +18,7 @@ from rlrun.runs.provenance import warn_of_changed_code
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoints
 from rlrun.wiring.algorithm import build_algorithm
-from rlrun.wiring.envs import success_condition
+from rlrun.wiring.replay import build_agent
 
 _KINDS = {"final": "step", "best": "best"}
 
@@ -40,7 +40,7 @@ def load(
     """
     saved = load_saved(run, checkpoint)
     rng = np.random.default_rng() if seed is None else stream(seed, "agent")
-    return Agent(saved.policy, saved.codec, rng, success_condition(saved.config.values))
+    return build_agent(saved.config.values, saved.policy, saved.codec, rng)
 
 
 def load_saved(run: str | os.PathLike[str], checkpoint: str) -> Saved:

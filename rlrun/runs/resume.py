@@ -58,7 +58,7 @@ def go_on(folder: Path, overrides: Sequence[str], job: Job) -> Result:
         _require_chosen_cluster(folder, config, overrides)
         if checkpoint is None and config.values["init_from"] is not None:
             job = replace(job, tags={**job.tags, **_origin_tags(folder)})
-        built = prepared(config, cleanup, job)
+        built = prepared(config, cleanup, job, is_new=False)
         if checkpoint is not None:
             _require_same_spaces(checkpoint, built.loop.run.codec)
         interrupts = cleanup.enter_context(Interrupts())

@@ -62,14 +62,14 @@ class Job:
         }
 
 
-def prepared(config: RunConfig, cleanup: ExitStack, job: Job) -> Built:
+def prepared(config: RunConfig, cleanup: ExitStack, job: Job, *, is_new: bool = True) -> Built:
     """The run's parts. `cleanup` leaves the caller's process as it was."""
     cleanup.enter_context(chdir(job.home))
     cleanup.enter_context(job_environment(config))
     cleanup.enter_context(torch_settings())
     cleanup.enter_context(global_rng.restored())  # the caller may draw its next config from it
     with _exits_as_failures():
-        return build(config, cleanup, job.parallel_jobs)
+        return build(config, cleanup, job.parallel_jobs, is_new=is_new)
 
 
 def unless_interrupted(result: Result) -> Result:

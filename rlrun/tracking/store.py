@@ -161,7 +161,7 @@ def ask(work: Callable[[Store], T], *, create: bool = False, slow: bool = False)
                 store.client.search_experiments(max_results=1)
                 answered.set()
             outcome.set_result(work(store))
-        except Exception as error:
+        except BaseException as error:
             outcome.set_exception(error)
         finally:
             answered.set()

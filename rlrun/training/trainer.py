@@ -8,12 +8,14 @@ from typing import Any
 from rlrun.callbacks.run import Records
 from rlrun.core.errors import Refusal, RunError
 from rlrun.core.records import Evaluation, State
+from rlrun.experience.collector import Collector
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoint, Checkpoints
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.loop import Loop
 from rlrun.training.terminal import Terminal
+from rlrun.training.watchdog import call_in_progress
 
 log = logging.getLogger("rlrun")
 _DEFAULT_TIMES = {"log": 100, "eval": 10, "checkpoint": 5}  # in a run whose `every` is null
@@ -67,7 +69,7 @@ class Trainer:
 
     def progress(self) -> object | None:
         """The same object for as long as an env in this process keeps the run waiting."""
-        return self._evaluating or self.loop.workers.progress()
+        return self._evaluating or call_in_progress(Collector.step)
 
     def is_paused(self) -> bool:
         is_due = self.pause_at is not None and self.done_at["eval"] >= self.pause_at
@@ -141,6 +143,7 @@ class Trainer:
     def _evaluate(self) -> None:
         clock, steps = self.loop.clock, self.run.steps
         clock.stop()
+        self.run.policy.steps = steps  # under remote workers, nothing else tells it
 
         def abandon() -> bool:
             self._evaluating = object()

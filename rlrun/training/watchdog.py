@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from rlrun.core.errors import RunError
 from rlrun.core.keeper import Keeper
@@ -15,6 +16,14 @@ _SECONDS_TO_GIVE_UP = 10.0  # for native code, which no signal handler can inter
 
 class _Stuck(BaseException):
     """Passes through an env's own `except Exception`."""
+
+
+def call_in_progress(function: Callable[..., object]) -> FrameType | None:
+    """The main thread's, seen from another, so that watching costs the main thread nothing."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and frame.f_code is not function.__code__:
+        frame = frame.f_back
+    return frame
 
 
 @contextmanager

@@ -16,7 +16,6 @@ class InlineWorkers:
         self._collectors = collectors
         self._rollout_steps, self._total_steps = rollout_steps, total_steps
         self._orders = Orders()
-        self._at_work: Collector | None = None
 
     def start(self) -> None:
         pass
@@ -27,14 +26,7 @@ class InlineWorkers:
     def collect(self, steps: int) -> Rollout:
         (collector,) = self._collectors
         rows_left = -((steps - self._total_steps) // len(collector.envs.ids))
-        self._at_work = collector
-        try:
-            return collector.collect(min(self._rollout_steps, rows_left), steps)
-        finally:
-            self._at_work = None
-
-    def progress(self) -> object | None:
-        return (collector := self._at_work) and collector.envs.obs
+        return collector.collect(min(self._rollout_steps, rows_left), steps)
 
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self._give(Order("call", name, arguments))

@@ -103,9 +103,6 @@ class RemoteWorkers:
     def set(self, name: str, value: Any) -> None:
         self._give(Order("set", name, [value]))
 
-    def progress(self) -> None:
-        """The pool times its workers itself."""
-
     def metrics(self) -> dict[str, float]:
         lags, self._lags = self._lags, []
         lag = {"workers/policy_lag": fmean(lags)} if lags else {}
