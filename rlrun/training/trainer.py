@@ -64,8 +64,8 @@ class Trainer:
             if self._goes_on():
                 self._round()
         self.loop.clock.stop()
-        self.loop.workers.close()
         self._finish()
+        self.loop.workers.close()
 
     def progress(self) -> object | None:
         """The same object for as long as an env in this process keeps the run waiting."""

@@ -5,6 +5,7 @@ import os
 import pickle
 import resource
 import shutil
+import tracemalloc
 from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,8 @@ from safetensors.numpy import load_file
 
 import rlrun
 from rlrun.runs.resume import resume
-from rlrun.training import archive
+from rlrun.tracking.tracker import Tracker
+from rlrun.training import archive, checkpoints
 from rlrun.training.checkpoints import FORMAT, Checkpoints
 from tests.runs import running
 from tests.runs.running import callback, checkpoint, contents, differences, saved_steps, train
@@ -165,6 +167,48 @@ def test_a_kill_at_any_point_of_a_save_leaves_a_whole_checkpoint(workdir, monkey
         assert os.listdir(moment / "checkpoints") == ["step_0000000003"]  # noqa: PTH208
     assert found == sorted(found)
     assert set(found) == {1, 2}
+
+
+def test_only_the_newest_checkpoint_keeps_a_large_buffer(workdir, monkeypatch, capsys):
+    monkeypatch.setattr(checkpoints, "_SMALL_REPLAY", 100)
+    whole = train("dqn", "checkpoint.every=50", *callback("PowerCut", at=170)).run_dir
+    assert saved_steps(whole) == [100, 150, 200]
+    assert [path.parent for path in whole.glob("checkpoints/*/replay")] == [checkpoint(whole)]
+    damaged = shutil.copytree(workdir / "cut", workdir / "damaged")
+    resume("cut")
+    assert differences(whole, workdir / "cut") == []
+
+    flip_last_byte(checkpoint(damaged) / "replay/00001.safetensors")
+    assert resume(damaged).steps == 200
+    assert "resuming at 100" in (log := (damaged / "rlrun.log").read_text())
+    assert "buffer" in log.partition("resuming at 100")[2]
+
+
+def test_the_buffer_can_be_left_out():
+    folder = train("dqn", "checkpoint.replay=false", "total_steps=100").run_dir
+    assert not list(folder.glob("checkpoints/*/replay"))
+    assert resume(folder, ["total_steps=200"]).steps == 200
+    assert running.steps_of(folder, "loss/value")[-1] == 200
+
+
+def test_a_resume_holds_one_block_of_the_buffer_at_a_time(workdir):
+    blocks = ({"rows": np.full(2**20, number, np.uint8)} for number in range(20))
+    tracemalloc.start()
+    Checkpoints(workdir).save("step", 1, {"training": {}}, keep=1, blocks=blocks)
+    loaded = [block["rows"][0] for block in Checkpoints(workdir).latest("step", []).blocks()]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert loaded == list(range(20))
+    assert peak < 4 * 2**20
+
+
+@pytest.mark.parametrize("room", [0, 8000], ids=["no folder", "no store"])
+def test_a_disk_that_is_full_at_the_start_is_named(room, workdir, monkeypatch):
+    monkeypatch.setattr("rlrun.runs.train.Tracker", Tracker)
+    with disk() as leave, pytest.raises(rlrun.Refusal, match=r"File too large|disk is full"):
+        leave(room)
+        train()
+    assert not list(workdir.glob("outputs/*/*"))
 
 
 def test_nothing_is_pickled(monkeypatch):

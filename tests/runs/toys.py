@@ -88,6 +88,14 @@ class Poisoned(Walk):
         return obs, reward, *rest
 
 
+class Levels(Walk):
+    level = 0
+
+    def harden(self, by):
+        self.level += by
+        return self.level
+
+
 class Faulty(Walk):
     """Misbehaves at its own step `at`."""
 

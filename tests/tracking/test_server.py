@@ -50,6 +50,17 @@ def test_a_run_goes_to_the_server_and_comes_back(server, workdir, capsys):
     assert capsys.readouterr().out == f"Runs: {link}\n"
 
 
+def test_a_server_cannot_delete_points_so_a_repeated_evaluation_is_the_newer(server):
+    tracker, folder = start()
+    tracker.log(5, {"loss": 1, "eval/return": 315.7})
+    tracker.close()
+    tracker = Tracker.reopen(folder, steps=0)
+    tracker.log(5, {"loss": 2, "eval/return": 200})
+    tracker.finish("FINISHED")
+    assert tracker.history() == {"loss": [(5, 1)], "eval/return": [(5, 200)]}
+    assert client().get_run(tracker.run_id).data.metrics == {"loss": 1, "eval/return": 200}
+
+
 def test_a_server_that_hangs_holds_nobody_up(server, monkeypatch, caplog):
     tracker, _ = start()
     server.signal(signal.SIGSTOP)

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -8,6 +9,7 @@ from contextlib import closing
 
 import mlflow
 import pytest
+from sqlalchemy import Engine, event
 
 from rlrun.core.errors import Refusal
 from rlrun.tracking import embedded
@@ -130,6 +132,29 @@ def test_a_damaged_store_is_refused_and_kept(store):
     with pytest.raises(Refusal, match=r"mlflow\.db cannot be used: file is not a database"):
         start()
     assert store.read_bytes() == b"not a database" * 100
+
+
+def test_a_locked_store_is_not_called_damaged(store):
+    def hurry(connection, cursor, *_):
+        cursor.execute("PRAGMA busy_timeout = 1")
+
+    event.listen(Engine, "before_cursor_execute", hurry)
+    try:
+        with closing(sqlite3.connect(store)) as other, pytest.raises(Refusal) as refusal:
+            other.execute("BEGIN EXCLUSIVE")
+            start()
+    finally:
+        event.remove(Engine, "before_cursor_execute", hurry)
+    assert "database is locked. Another program is writing to it." in str(refusal.value)
+
+
+def test_a_store_of_an_older_mlflow_is_refused_with_the_command_that_upgrades_it(store):
+    with closing(sqlite3.connect(store)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'older'")
+    with pytest.raises(Refusal, match="back the store up") as refusal:
+        start()
+    command = shlex.split(str(refusal.value).partition("run: ")[2])
+    assert command == [sys.executable, "-m", "mlflow", "db", "upgrade", f"sqlite:///{store}"]
 
 
 def test_a_deleted_or_nameless_experiment_is_refused(store):

@@ -132,6 +132,41 @@ def test_artifacts_and_tables(store, workdir):
     assert entries(workdir) == ["note.txt", "outputs"]  # no mlruns
 
 
+def test_two_hundred_tables_are_all_listed(store):
+    tracker, _ = start()
+    names = [f"table_{number}" for number in range(200)]
+    for name in (*names, "config", "../outside"):
+        tracker.log_table(name, {"x": [1]})
+    tracker.finish("FINISHED")
+    tags = sorted(client().get_run(tracker.run_id).data.tags.items())
+    lists = [json.loads(text) for key, text in tags if key.startswith("mlflow.loggedArtifacts")]
+    assert [x["path"] for listed in lists for x in listed] == [f"{name}.json" for name in names]
+
+
+def test_control_characters_are_stored_as_text(store):
+    tracker, _ = start(params={"a": "\x1b[2J\0"}, tags={"b": "\x07"})
+    tracker.finish("FINISHED")
+    data = client().get_run(tracker.run_id).data
+    assert (data.params["a"], data.tags["b"]) == ("\\x1b[2J\\x00", "\\x07")
+
+
+def test_a_logged_model_is_listed_with_its_run_and_can_be_registered(store):
+    tracker, folder = start()
+    (folder / "model").mkdir()
+    (folder / "model/MLmodel").write_text("flavors: {}")
+    tracker.log_model(folder / "model")
+    tracker.finish("FINISHED")
+    (output,) = client().get_run(tracker.run_id).outputs.model_outputs
+    model = client().get_logged_model(output.model_id)
+    assert (model.name, model.source_run_id, model.status) == ("model", tracker.run_id, "READY")
+    assert [file.path for file in client().list_logged_model_artifacts(model.model_id)] == [
+        "MLmodel"
+    ]
+    client().create_registered_model("policy")
+    version = client().create_model_version("policy", model.model_uri, model_id=model.model_id)
+    assert version.run_id == tracker.run_id
+
+
 KILLED_RUN = """
 import os, pathlib
 from rlrun.tracking import sender

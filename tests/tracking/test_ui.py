@@ -13,6 +13,7 @@ import pytest
 from rlrun.core.errors import Refusal
 from rlrun.tracking import ui
 from tests.tracking.stores import client, copy_empty_store, entries, free_port, start, wait_until
+from tests.workers.fake_actor import are_gone
 
 
 @contextmanager
@@ -67,6 +68,14 @@ def test_ctrl_c_while_starting_leaves_no_child(store):
     with serving(free_port()) as process:
         wait_until(process.children)
         stop(process, signal.SIGINT)
+
+
+def test_sigkill_leaves_no_server(store):
+    with serving(free_port()) as process:
+        wait_until(lambda: any("uvicorn" in x.cmdline() for x in process.children(recursive=True)))
+        children = [child.pid for child in process.children(recursive=True)]
+        process.kill()
+        assert are_gone(children)
 
 
 def test_a_server_that_dies_is_reported(store, workdir, monkeypatch, capsys):

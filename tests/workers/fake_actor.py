@@ -1,5 +1,6 @@
 """An actor with no env and no torch, whose rollouts say who made them and from what."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ class FakeActor:
 
     def __init__(self, ids, generation, folder=None, on_start=None):
         self.ids, self.generation, self.folder = ids, generation, folder
+        self.envs, self.level = [self], 0
         if on_start:
             getattr(self, on_start)()
 
@@ -45,6 +47,13 @@ class FakeActor:
         made = max(rows * len(self.ids) - weights.get("unused", 0), 1)
         return Rollout(batch, made, self.ids, events, env_seconds=self.ids[0])
 
+    def call(self, name, by):
+        self.level += by
+        return [(env, self.level) for env in self.ids]
+
+    def set(self, name, value):
+        setattr(self, name, value)
+
     def close(self):
         if self.folder:
             Path(self.folder, f"closed-{self.ids[0]}").touch()
@@ -61,7 +70,10 @@ class FakeActor:
             simulator = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
             Path(self.folder, "pids").write_text(f"{os.getpid()} {simulator.pid}")
             Path(self.folder, "hanging").touch()
-        time.sleep(120)
+        ctypes.PyDLL(None).sleep(120)  # which holds the GIL
+
+    def segfault(self):
+        ctypes.string_at(0)
 
     def divide_by_zero(self):
         return 1 / 0

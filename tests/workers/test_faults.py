@@ -58,6 +58,13 @@ def test_repeated_deaths_fail_the_run(backend):
     assert learner.workers.metrics()["workers/restarts"] == 1
 
 
+def test_a_crash_is_named(capfd):
+    config = {"count": 1, "max_restarts": 0}
+    with Learner(config) as learner, pytest.raises(RunError, match="Segmentation fault"):
+        learner.collect("segfault")
+    assert "in segfault" in capfd.readouterr().err
+
+
 def test_an_exception_shows_its_own_traceback(backend):
     with Learner({**backend, "count": 1}) as learner:
         pids = fact(learner.collect(), "pid")

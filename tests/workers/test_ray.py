@@ -59,6 +59,14 @@ def test_a_local_ray_takes_more_workers_than_cores_and_leaves_no_trace(ray_home)
     assert (signal.getsignal(signal.SIGTERM), sorted(ray_home.iterdir())) == before
 
 
+def test_under_uv_run_workers_still_use_this_python(cluster, monkeypatch):
+    hook = "ray._private.runtime_env.uv_runtime_env_hook"
+    monkeypatch.setattr(f"{hook}._get_uv_run_cmdline", lambda: ["uv", "run", "rlrun"])
+    monkeypatch.setattr(f"{hook}.hook", lambda _: pytest.fail("Ray would start workers by uv"))
+    with Learner({"backend": "ray", "count": 1, "address": cluster.address}) as learner:
+        assert learner.collect().steps == 20
+
+
 def test_the_users_own_ray_is_used_and_left_running(cluster):
     import ray
 
