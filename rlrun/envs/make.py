@@ -62,27 +62,30 @@ def make_envs(
         envs: list[Any] = []
         on_failure.callback(lambda: [env.close() for env in envs if kind(env)])
         native_seed = int(stream(seed, purpose, ids[0]).integers(2**31 - 1))
-        made: list[Any] = []
+        made: dict[int, Any] = {}  # by identity, which lasts only as long as the object
         while len(envs) < len(ids) and not (envs and kind(envs[0]) == "vector"):
+            # Each copy starts from the same directory, or a relative `chdir` would fail.
             with (surroundings := Surroundings(imported.changed)):
                 if envs:
                     with another_copy(subject):
-                        made.append(construct(maker.function, kwargs, subject, maker.constructor))
+                        env = construct(maker.function, kwargs, subject, maker.constructor)
                 else:
-                    made.append(_first_env(maker, kwargs, options, len(ids), native_seed))
-                envs.append(made[-1])
-                if any(env is made[-1] for env in made[:-1]):
+                    env = _first_env(maker, kwargs, options, len(ids), native_seed)
+                if id(env) in made:
                     raise Refusal(
                         f"{subject} returns the same object every time. Make a new env per call, "
-                        "or use num_envs=1 with eval.borrow=true."
+                        "or use num_envs=1 eval.borrow=true."
                     )
-                envs[-1] = _wrapped(envs[-1], wrappers, subject)
+                made[id(env)] = env
+                envs.append(env)
+                envs[-1] = _wrapped(env, wrappers, subject)
         _check_interface(envs[0], subject)
         with refusing(subject):
             pool = pool_of(envs, ids, replace(options, surroundings=surroundings))
             if render:
                 pool.render()
         on_failure.pop_all()
+    surroundings.stop_watching_the_device()
     return pool
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 Setting = tuple[Callable[[], Any], Callable[[Any], Any]]  # how to read it, and how to write it
+_DEVICE = 4  # its place in the list of settings
 
 
 class Surroundings:
@@ -14,6 +15,11 @@ class Surroundings:
     def __init__(self, changed: dict[int, Any] | None = None) -> None:
         self.changed = dict(changed or {})  # by place in the list of settings
         self._settings = _settings()
+
+    def stop_watching_the_device(self) -> None:
+        """Once the env is made, unless it set one: reading it takes longer than a quick step."""
+        if _DEVICE not in self.changed:
+            del self._settings[_DEVICE:]
 
     def __enter__(self) -> None:
         self._ours = [read() for read, _ in self._settings]
