@@ -29,10 +29,10 @@ def stopped_status(number: int) -> int:
 
 
 @contextlib.contextmanager
-def on_signals(react: Callable[[int], None]) -> Iterator[None]:
+def on_signals(react: Callable[[int], None], *more: int) -> Iterator[None]:
     before = {
         number: signal.signal(number, lambda caught, _: react(caught))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in {signal.SIGINT, signal.SIGTERM, *more}
     }
     try:
         yield
@@ -41,7 +41,7 @@ def on_signals(react: Callable[[int], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def print_error(error: Exception) -> None:
+def print_error(error: BaseException) -> None:
     sys.stdout.flush()
     if isinstance(error, Refusal | RunError):
         print(f"rlrun: {error}", file=sys.stderr, flush=True)

@@ -1,175 +1,182 @@
-"""One job of a sweep. Hydra's launchers pickle these objects and call them wherever it runs."""
+"""One job in a process of its own, whose exit or crash is then an outcome like any other."""
 
-import contextlib
-import copy
-import dataclasses
-import json
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf, read_write
+import psutil
+from filelock import FileLock, Timeout
 
-from rlrun.config.compose import compose_request
-from rlrun.config.overrides import parse_overrides
-from rlrun.config.request import read_request
-from rlrun.config.run_config import RunConfig
 from rlrun.core import endings
-from rlrun.core.errors import RunError
+from rlrun.core.text import printable
+from rlrun.studies.folder import Job, Outcome, SweepFolder
+from rlrun.studies.hydra_job import as_hydra_job
 
-
-def job_name(words: Sequence[str], swept: Sequence[str]) -> str:
-    """What sets a job apart from the others."""
-    parts = []
-    for word in words:
-        key, _, value = word.partition("=")
-        if key in swept:
-            with contextlib.suppress(ValueError):
-                if len(value) > 12 and "." in value:  # a sampled number
-                    value = f"{float(value):.4g}"
-            parts.append(key.lstrip("+") + "=" + value.strip("'"))
-    return " ".join(parts)
+SAVE = getattr(signal, "SIGUSR2", signal.SIGTERM)  # a run takes it any number of times
+_POLL_SECONDS = 0.2
+_starting = threading.Lock()  # to start a process reads the exit status of the others
 
 
 @dataclass(frozen=True)
-class Composer:
-    config_dir: Path | None
-    search_path: tuple[str, ...]  # a typed hydra.searchpath
+class Runner:
+    """Launchers pickle it, and call it wherever the job is to run."""
 
-    def compose(self, words: Sequence[str]) -> RunConfig:
-        request = read_request(parse_overrides([*self.search_path, *words]), self.config_dir)
-        return compose_request(request, command_line=True)
-
-
-class JobLoader(ConfigLoaderImpl):
-    """Hands a job its overrides uncomposed, so that one bad trial is one failed job."""
-
-    def __init__(self) -> None:
-        super().__init__(create_config_search_path(None))
-        self.sweep_pid = os.getpid()
-
-    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> Any:
-        if os.getpid() == self.sweep_pid:  # starting Ray takes SIGTERM from the sweep's handler
-            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
-        config = copy.deepcopy(master_config)
-        with read_write(config.hydra):
-            config.hydra.overrides.task = list(sweep_overrides)
-        return config
-
-
-@dataclass(frozen=True)
-class Board:
-    """The files through which a sweep and its jobs, in whichever process, hear of each other."""
-
-    folder: Path
-
-    def ask_to_stop(self, number: int) -> None:
-        if self.stop_signal() is None:
-            self._write("stop", {"signal": number})
-
-    def stop_signal(self) -> int | None:
-        path = self.folder / "stop.json"
-        return json.loads(path.read_text())["signal"] if path.exists() else None
-
-    def record(self, number: int, words: Sequence[str], eval_return: float | None) -> None:
-        self._write(f"job_{number}", {"overrides": list(words), "eval_return": eval_return})
-
-    def records(self) -> list[dict[str, Any]]:
-        return [json.loads(path.read_text()) for path in sorted(self.folder.glob("job_*.json"))]
-
-    def _write(self, name: str, content: dict[str, Any]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f"{name}.{os.getpid()}"
-        draft.write_text(json.dumps(content))
-        draft.replace(self.folder / f"{name}.json")  # a reader never sees half of it
-
-
-@dataclass(frozen=True)
-class Job:
-    composer: Composer
-    swept: tuple[str, ...]  # the keys that differ between jobs
+    folder: SweepFolder
     parent_id: str
-    board: Board
     parallel_jobs: int
-    is_search: bool
-    runs_under: Path | None  # a typed hydra.sweep.dir
-    sweep_pid: int
+    hydra: dict[str, Any] | None  # None under a plugin, which applies Hydra's job settings itself
+    sweep_pid: int | None = None  # where a job is on the sweep's machine but is not its child
 
-    def __call__(self, _: DictConfig) -> float | None:
-        """Trains, and returns the evaluation return for the sweeper to optimise."""
-        hydra: Any = HydraConfig.get()
-        words: Any = OmegaConf.to_container(hydra.overrides.task, resolve=False)
-        number, name = hydra.job.num, job_name(words, self.swept)
-        if stop := self.board.stop_signal():
-            if self.is_search:  # a sweeper has no other way to be told
-                raise endings.Stopped(stop)
-            return None
-        print(f"\nJob {number}: {name}".removesuffix(": "), flush=True)
+    def __call__(self, job: Job, signals: Sequence[int] = ()) -> None:
+        """Runs the job unless it is settled. It saves and stops once `signals` has an entry."""
+        # A job that was submitted before the sweep was resumed may still be at work.
+        lock = FileLock(self.folder.job_file(job.number, "lock"), timeout=_POLL_SECONDS)
+        while not (signals or self.folder.stop_file.exists() or self._is_orphan()):
+            try:
+                lock.acquire()
+            except Timeout:
+                continue
+            try:
+                if not self.folder.is_settled(job):
+                    self._supervise(job, signals)
+                return
+            finally:
+                lock.release()
+
+    def _supervise(self, job: Job, signals: Sequence[int]) -> None:
+        before = self.folder.outcome(job.number)
+        began = time.time() - (before.seconds if before else 0)
+        context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+        context.set_forkserver_preload(["rlrun.studies.preload"])
+        their_lifeline, lifeline = context.Pipe(duplex=False)
+        arguments = (self, job, began, dict(os.environ), their_lifeline)
+        process = context.Process(target=_work, args=arguments)
+        print(printable(f"Job {job.number}: {job.name}").removesuffix(":"), flush=True)
+        with lifeline, their_lifeline:
+            with _starting:
+                process.start()
+            asked = False
+            try:
+                while not wait([process.sentinel], _POLL_SECONDS):
+                    if self._is_orphan() or self.folder.abort_file.exists():
+                        return
+                    if not asked and (signals or self.folder.stop_file.exists()):
+                        asked = True
+                        with suppress(ProcessLookupError):
+                            os.kill(process.pid, SAVE)
+            finally:
+                _kill_group(process)
+        if self.folder.outcome(job.number) == before:
+            self._record_death(job, process.exitcode, time.time() - began)
+
+    def _record_death(self, job: Job, exit_code: int, seconds: float) -> None:
+        if -exit_code in (signal.SIGINT, signal.SIGTERM, SAVE):  # before its run had begun
+            self.folder.record(job.number, Outcome("KILLED", job.words, seconds))
+            return
+        cause = f"Its process exited with status {exit_code}."
+        if exit_code < 0:
+            cause = f"Its process died of signal {-exit_code} ({signal.strsignal(-exit_code)})."
+            time.sleep(1)  # a sweep that is being killed process by process has no failed job
+        print(f"rlrun: Job {job.number}: {cause}", file=sys.stderr, flush=True)
+        from rlrun.runs.death import record_death
+
+        record_death(self.folder.run_folder(job.number), cause)
+        self.folder.record(job.number, Outcome("FAILED", job.words, seconds, cause))
+
+    def _is_orphan(self) -> bool:
+        if self.sweep_pid is None:
+            return False
         try:
-            eval_return = self._train(words, name, number)
-        except Exception as error:
-            endings.print_error(error)
-            self.board.record(number, words, None)
-            # The user's own exception might not survive the pickling on its way back.
-            raise RunError(f"job {number} failed") from None
-        if self.board.stop_signal() is None:
-            self.board.record(number, words, eval_return)
+            return psutil.Process(self.sweep_pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+def _kill_group(process: Any) -> None:
+    """With any simulator that an env started."""
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    with _starting:
+        process.kill()
+        process.join()
+
+
+def _work(
+    runner: Runner, job: Job, began: float, environment: dict[str, str], lifeline: Connection
+) -> None:
+    _end_with(lifeline)
+    os.environ.clear()
+    os.environ.update(environment)  # the fork server's own is that of the first job
+    facts: dict[str, Any] = {"status": "FAILED"}
+
+    def train(_: object) -> float | None:
+        facts.update(_train(runner, job))
+        eval_return: float | None = facts["eval_return"]
         return eval_return
 
-    def _train(self, words: Sequence[str], name: str, number: int) -> float | None:
-        run_dir = self.runs_under / str(number) if self.runs_under else None
-        config = dataclasses.replace(self.composer.compose(words), run_dir=run_dir)
-        is_here = os.getpid() == self.sweep_pid
-        with contextlib.nullcontext() if is_here else self._in_another_process():
-            from rlrun.runs.train import run
+    try:
+        if runner.hydra is None:
+            train(None)
+        else:
+            as_hydra_job(train, runner.hydra, job)
+    except (Exception, SystemExit) as error:
+        endings.print_error(error)
+        facts["cause"] = f"{type(error).__name__}: {error}".splitlines()[0]
+    outcome = Outcome(words=job.words, seconds=time.time() - began, **facts)
+    runner.folder.record(job.number, outcome)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(0)  # a thread or a child that an env left behind would hold up the sweep
 
-            result = run(
-                config,
-                name=name or None,
-                parent_id=self.parent_id,
-                parallel_jobs=self.parallel_jobs,
-            )
-        if result.signal:
-            self.board.ask_to_stop(result.signal)
-            if is_here:
-                raise endings.Stopped(result.signal)
-        return result.eval_return
 
-    @contextlib.contextmanager
-    def _in_another_process(self) -> Iterator[None]:
-        from rlrun.workers.ray_settings import restore_home
+def _train(runner: Runner, job: Job) -> dict[str, Any]:
+    from rlrun.runs.train import run_in
+    from rlrun.tracking.journal import Journal
 
-        restore_home()
-        # joblib leaves a start method that the job's own spawned workers would not know.
-        multiprocessing.set_start_method("spawn", force=True)
-        done = threading.Event()
-        threading.Thread(target=self._pass_on_stop, args=(done,), daemon=True).start()
-        # Before and after the run, a signal that killed this process would make joblib kill the
-        # other jobs while they save.
-        before = signal.getsignal(signal.SIGTERM)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda caught, _: self.board.ask_to_stop(caught))
-        try:
-            yield
-        finally:
-            done.set()
-            signal.signal(signal.SIGTERM, before)
+    result = run_in(
+        runner.folder.run_folder(job.number),
+        job.run_config(),
+        name=job.name or None,
+        parent_id=runner.parent_id,
+        parallel_jobs=runner.parallel_jobs,
+        tags=job.tags,
+        pause_at=job.pause_at,
+    )
+    is_paused = result.status == "KILLED" and result.signal is None
+    points = Journal(result.run_dir).read()
+    return {
+        "status": "PAUSED" if is_paused else result.status,
+        "run_id": result.run_id,
+        "steps": result.steps,
+        "eval_return": result.eval_return,
+        "evaluations": sorted({x[1]: x[2] for x in points if x[0] == "eval/return"}.items()),
+    }
 
-    def _pass_on_stop(self, done: threading.Event) -> None:
-        """Signals this process once the sweep is stopping and a run is there to catch it."""
-        from rlrun.training.interrupts import Interrupts
 
-        while not done.wait(0.2):
-            listener = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-            if isinstance(listener, Interrupts) and self.board.stop_signal():
-                if not listener.received:  # Ctrl-C may have reached it, and a second is an abort
-                    os.kill(os.getpid(), signal.SIGTERM)
-                return
+def _end_with(lifeline: Connection) -> None:
+    """Nothing is sent on this pipe: it closes when the supervisor ends, however that happens."""
+    if sys.platform != "win32":
+        os.setsid()  # the sweep decides what Ctrl-C means
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel kills the group, so an env that hangs while it holds the GIL dies too.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        wait([lifeline])
+        os._exit(endings.FAILED)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -2,40 +2,81 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlrun.core.errors import Refusal
-from rlrun.tracking.names import SWEEP_TAG
+from rlrun.tracking.names import SWEEP_TAG, mlflow_key, mlflow_value
 from rlrun.tracking.store import Store, ask
 
 log = logging.getLogger("rlrun")
 
+SEARCH_TAG = "search"  # on a search's jobs: `trial`, or `best` for the runs on fresh seeds
+_FOLDER_TAG, _DIGEST_TAG = "sweep_folder", "sweep_digest"
 
-def start_sweep(experiment: str, name: str, params: dict[str, Any]) -> str:
+
+def start_sweep(
+    experiment: str, name: str, params: dict[str, Any], folder: Path | None = None, digest: str = ""
+) -> str:
     """Create the parent run, and return its id."""
-    tags = {SWEEP_TAG: "true"}
+    tags = {SWEEP_TAG: "true", _DIGEST_TAG: digest} | ({_FOLDER_TAG: str(folder)} if folder else {})
     return ask(lambda store: store.create_run(experiment, name, params, tags), create=True)
 
 
-def end_sweep(parent_id: str, status: str) -> None:
-    """Set the parent's status. The jobs are done by now, so a store that fails only warns."""
+def sweep_folder(run_id: str) -> Path | None:
+    """None for a run that is no sweep's parent."""
+    run = ask(lambda store: store.find_run(run_id))
+    if run is None or SWEEP_TAG not in run.data.tags:
+        return None
+    if _FOLDER_TAG not in run.data.tags:
+        raise Refusal(
+            f"rlrun 0.1 made sweep {run_id} and kept no plan. Resume its runs one by one."
+        )
+    folder = Path(run.data.tags[_FOLDER_TAG])
+    if not folder.is_dir():
+        raise Refusal(f"The folder of sweep {run_id} is not at {folder}. Give its path.")
+    return folder
 
-    def end(store: Store) -> None:
-        store.set_status(parent_id, status, int(time.time() * 1000))
-        store.release()
 
-    try:
-        ask(end)
-    except Refusal as refusal:
-        log.warning(f"The sweep's parent run was not marked {status}. {refusal}")
+def planned_digest(parent_id: str) -> str:
+    def read(store: Store) -> str:
+        run = store.find_run(parent_id) if parent_id.isalnum() else None
+        if run is None or run.info.lifecycle_stage != "active":
+            raise Refusal(
+                f"The MLflow store at {store.address} has no parent run {parent_id!r} of this "
+                "sweep. Work in the folder where the sweep began, or set MLFLOW_TRACKING_URI."
+            )
+        return str(run.data.tags.get(_DIGEST_TAG))
+
+    return ask(read)
 
 
-def log_sweep_files(parent_id: str, paths: Sequence[Path]) -> None:
+def set_sweep_status(parent_id: str, status: str, folder: Path) -> None:
+    def write(store: Store) -> None:
+        store.client.set_tag(parent_id, _FOLDER_TAG, mlflow_value(folder), synchronous=True)
+        store.set_status(parent_id, status, None if status == "RUNNING" else int(time.time() * 1e3))
+
+    _or_warn(write, f"The sweep's parent run was not marked {status}.")
+
+
+def log_sweep_files(
+    parent_id: str, paths: Sequence[Path], metrics: Mapping[str, float] | None = None
+) -> None:
     def upload(store: Store) -> None:
-        artifacts = store.artifacts(store.client.get_run(parent_id))
+        run = store.client.get_run(parent_id)
         for path in paths:
-            artifacts.log_artifact(str(path))
+            store.artifacts(run).log_artifact(str(path))
+        for name, value in (metrics or {}).items():
+            if run.data.metrics.get(mlflow_key(name)) != value:
+                store.client.log_metric(parent_id, mlflow_key(name), value, synchronous=True)
 
-    ask(upload, slow=True)
+    _or_warn(upload, f"{paths[0].name} was not logged to the sweep's parent run.")
+
+
+def _or_warn(work: Callable[[Store], None], warning: str) -> None:
+    """The folder holds everything, so a store that fails does not fail the sweep."""
+    try:
+        ask(work, slow=True)
+    except Refusal as refusal:
+        log.warning(f"{warning} {refusal}")

@@ -1,4 +1,4 @@
-"""Real sweeps, on a fresh store."""
+"""Real jobs in real processes."""
 
 import json
 import os
@@ -6,80 +6,167 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import psutil
 import pytest
-from mlflow import MlflowClient
 
 from rlrun.cli.main import main
+from rlrun.runs.train import train
+from rlrun.tracking.journal import Journal
+from tests.studies.sweeps import children, parent, sweep_folder
 
-SHORT = ["algo=a2c", "total_steps=80", "eval.every=0", "eval.episodes=1", "checkpoint.every=0"]
-COMMAND = [sys.executable, "-m", "rlrun", "-m"]
+SHORT = ["algo=a2c", "total_steps=160", "eval.episodes=1", "eval.max_steps=20", "compile=false"]
+SHORT += ["checkpoint.every=0"]
+FRAGILE = '''
+import ctypes, os, signal, subprocess, sys, time
+from pathlib import Path
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Fragile(CartPoleEnv):
+    """Meets its fate at the tenth step, once."""
+
+    def __init__(self, fate):
+        super().__init__()
+        self.fate, self.steps = fate, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 10 and not Path(self.fate).exists():
+            Path(self.fate).write_text(f"{os.getpid()} {os.environ.get('JOB')}")
+            getattr(self, self.fate)()
+        return super().step(action)
+
+    def live(self): pass
+    def divide(self): 1 / 0
+    def exit(self): sys.exit(0)
+    def vanish(self): os._exit(0)
+    def segfault(self): ctypes.string_at(0)
+    def hang(self): time.sleep(600)
+    def cancel(self): os.kill(os.getpid(), signal.SIGTERM)
+
+    def freeze(self):
+        subprocess.Popen(["sleep", "600"])
+        Path("frozen").touch()
+        ctypes.PyDLL(None).sleep(600)  # holding the GIL
+
+    def wait(self):
+        """Until the run has been asked to save."""
+        while not signal.getsignal(signal.SIGTERM).__self__.received:
+            time.sleep(0.05)
+
+    def preempt(self):
+        import psutil
+        psutil.Process().parent().parent().send_signal(signal.SIGUSR2)  # submitit's task
+        self.wait()
+
+    def stop_sweep(self):
+        while not Path("wait").exists():
+            time.sleep(0.05)
+        os.kill(int(Path("sweep_pid").read_text()), signal.SIGTERM)
+        self.wait()
+'''
 
 
-def stored_runs(workdir):
-    """The sweep's parent, and its children by name."""
-    client = MlflowClient(f"sqlite:///{workdir}/outputs/mlflow.db")
-    runs = client.search_runs([client.get_experiment_by_name("rlrun").experiment_id])
-    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
-    children = {run.info.run_name: run for run in runs if run is not parent}
-    assert {run.data.tags["mlflow.parentRunId"] for run in children.values()} == {
-        parent.info.run_id
+@pytest.fixture
+def fragile(tracked, monkeypatch):
+    Path("fragile.py").write_text(FRAGILE)
+    Path("sweep_pid").write_text(str(os.getpid()))
+    monkeypatch.syspath_prepend(tracked)
+    return lambda fates: ["-m", *SHORT, "env=fragile:Fragile", f"+env.kwargs.fate={fates}"]
+
+
+def statuses():
+    return [(run.data.params["env.kwargs.fate"], run.info.status) for run in children()]
+
+
+def evaluations(folder):
+    return [point for point in Journal(Path(folder)).read() if point[0] == "eval/return"]
+
+
+def test_no_job_takes_the_sweep_down_or_hides_its_death(fragile, capsys):
+    causes = {
+        "divide": "ZeroDivisionError",
+        "exit": "exit",
+        "hang": "timeout",
+        "segfault": "Segmentation fault",
+        "vanish": "exited with status 0",
     }
-    return parent, dict(sorted(children.items()))
-
-
-def test_three_jobs_of_which_the_second_raises(workdir, capsys, monkeypatch):
-    monkeypatch.syspath_prepend(workdir)
-    (workdir / "divider.py").write_text(
-        "import rlrun\n"
-        "class Divider(rlrun.Callback):\n"
-        "    def __init__(self, by): self.by = by\n"
-        "    def on_learn_on_batch(self, run, batch, update): 1 / self.by\n"
-    )
-    mine = ["+callbacks.d._target_=divider.Divider", "callbacks.d.by=-1,0,1"]
-    assert main([*SHORT, "-m", *mine]) == 1
-    parent, children = stored_runs(workdir)
-    assert parent.info.status == "FAILED"
-    assert [(run.data.params["callbacks.d.by"], run.info.status) for run in children.values()] == [
-        ("-1", "FINISHED"),
-        ("0", "FAILED"),
-        ("1", "FINISHED"),
+    more = ["workers.timeout=5", "+hydra.job.env_set.JOB=${hydra:job.num}"]
+    assert main([*fragile(",".join([*causes, "cancel", "live"])), *more]) == 1
+    expected = dict.fromkeys(causes, "FAILED") | {"cancel": "KILLED", "live": "FINISHED"}
+    assert dict(statuses()) == expected
+    assert parent().info.status == "FAILED"
+    results = [
+        json.loads(path.read_text()) for path in sorted(Path().glob("outputs/*/result.json"))
     ]
-    assert "divider.py" in capsys.readouterr().err
-    assert len(list(workdir.glob("outputs/*/result.json"))) == 3
-    assert len(list(workdir.glob("outputs/*_sweep/*.png"))) == 1
+    assert [result["status"] for result in results] == list(expected.values())
+    listed = capsys.readouterr().err.partition("5 of 7 jobs failed:\n")[2].splitlines()
+    for line, (fate, cause) in zip(listed, causes.items(), strict=False):
+        assert cause in line.partition(f"fate={fate}.")[2]
+    assert len(listed) > len(causes)
+    assert Path("live").read_text().endswith(" 6")
 
 
-@pytest.mark.parametrize("launcher", ["ray", "submitit_local"])
-def test_a_launcher_runs_a_job_under_the_parent(launcher, workdir, tmp_path_factory):
-    pytest.importorskip(f"hydra_plugins.hydra_{launcher.removesuffix('_local')}_launcher")
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # or Ray asks who hosts it
-    done = subprocess.run(
-        [*COMMAND, *SHORT, "seed=range(3,4)", f"hydra/launcher={launcher}"],
-        env=os.environ | {"HOME": str(home)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    parent, children = stored_runs(workdir)
-    assert parent.info.status == children["seed=3"].info.status == "FINISHED"
-
-
-def test_parallel_jobs_with_workers_all_save_when_the_sweep_is_stopped(workdir):
-    words = ["algo=impala", "total_steps=1e9", "log.every=256", "seed=0,1,2", "workers.count=1"]
+def test_parallel_jobs_save_when_the_sweep_is_stopped_and_go_on_in_their_runs(fragile):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
-    with subprocess.Popen([*COMMAND, *words, *launcher], stdout=subprocess.DEVNULL) as sweep:
+    assert main([*fragile("wait,stop_sweep,live"), *launcher]) == 143
+    assert statuses() == [("stop_sweep", "KILLED"), ("wait", "KILLED")]
+    assert parent().info.status == "KILLED"
+    assert len(list(Path().glob("outputs/*/checkpoints/step_*"))) == 2
+    assert main(["resume", str(sweep_folder())]) == 0
+    assert statuses() == [(fate, "FINISHED") for fate in ("live", "stop_sweep", "wait")]
+    cut, _, whole = sorted(Path().glob("outputs/*_job?"))
+    assert evaluations(cut) == evaluations(whole) != []
+
+
+def test_no_process_outlives_a_killed_sweep(fragile):
+    with subprocess.Popen([sys.executable, "-m", "rlrun", *fragile("freeze")]) as sweep:
         try:
-            while sum(bool(p.stat().st_size) for p in workdir.glob("outputs/*/metrics.jsonl")) < 2:
+            while not Path("frozen").exists():
                 assert sweep.poll() is None
                 time.sleep(0.1)
+            family = psutil.Process(sweep.pid).children(recursive=True)
         finally:
-            sweep.send_signal(signal.SIGTERM)
-    assert sweep.returncode == 143
-    parent, children = stored_runs(workdir)
-    assert list(children) == ["seed=0", "seed=1"]
-    assert {run.info.status for run in (parent, *children.values())} == {"KILLED"}
-    for path in workdir.glob("outputs/*/result.json"):
-        assert json.loads(path.read_text())["steps"] > 0
-        assert any((path.parent / "checkpoints").iterdir())
+            sweep.kill()
+    assert "sleep" in [process.name() for process in family]
+    deadline = time.monotonic() + 60
+    while alive := [process for process in family if _is_alive(process)]:
+        assert time.monotonic() < deadline, alive
+        time.sleep(0.1)
+    assert main(["resume", str(sweep_folder())]) == 0
+    assert statuses() == [("freeze", "FINISHED")]
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_preempted_job_saves_is_requeued_and_goes_on_in_its_run(fragile):
+    assert main([*fragile("preempt"), "hydra/launcher=submitit_local"]) == 0
+    assert statuses() == [("preempt", "FINISHED")]
+    (log,) = sweep_folder().glob(".submitit/*/*.out")
+    assert "Requeued job" in log.read_text()
+    assert "resuming at 80" in log.read_text()
+
+
+def test_ray_runs_a_job_under_the_parent(fragile, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # or Ray asks who hosts it
+    words = [*fragile("live"), "hydra/launcher=ray", "+hydra.launcher.ray.init.num_cpus=1"]
+    command = [sys.executable, "-m", "rlrun", *words]
+    subprocess.run(command, env=os.environ | {"HOME": str(home)}, check=True)
+    assert statuses() == [("live", "FINISHED")]
+
+
+def test_a_trial_that_paused_to_be_judged_equals_a_plain_run(tracked):
+    keys = ["n_trials=2", "prune_after=1", "prune_at=[50]", "fresh_seeds=0", "space=null"]
+    words = ["recipe=search", "log.every=40,80", "hydra/sweeper/sampler=grid"]  # a tie: it goes on
+    assert main([*SHORT, *words, *(f"hydra.sweeper.{key}" for key in keys)]) == 0
+    assert [run.info.status for run in children()] == ["FINISHED"] * 2
+    paused = Path(f"{sweep_folder()}_job1")
+    assert "resuming at 80" in (paused / "rlrun.log").read_text()
+    assert evaluations(paused) == evaluations(train(SHORT).run_dir) != []

@@ -1,55 +1,159 @@
-import shlex
+"""Grids, with the jobs' training left out."""
+
+import json
+import shutil
 import signal
-from types import SimpleNamespace
-from unittest.mock import call
+from pathlib import Path
 
 import pytest
 
 from rlrun.cli.main import main
+from rlrun.tracking.sweep import start_sweep
+from tests.studies.sweeps import Killed, parent, sweep_folder
+from tests.tracking.stores import artifact
 
 
-def configs(api):
-    return [run.args[0] for run in api.run.call_args_list]
+def resume(*words):
+    return main(["resume", *map(str, words)])
 
 
-def names(api):
-    return [run.kwargs["name"] for run in api.run.call_args_list]
+def kill_at(trainings, number):
+    def before(job):
+        if job.number == number:
+            trainings.before = lambda job: None
+            raise Killed
+
+    trainings.before = before
 
 
-def result(eval_return=1.0, signal=None):
-    return SimpleNamespace(eval_return=eval_return, signal=signal)
+def killed_sweep(trainings, *words):
+    kill_at(trainings, 1)
+    with pytest.raises(Killed):
+        main(["-m", "seed=0,1,2", *words])
 
 
-def test_a_grid_has_one_parent_and_children_named_by_what_differs(api, workdir):
+def test_a_grid_has_one_parent_and_jobs_named_by_what_differs(trainings, workdir, capsys):
     assert main(["algo=ppo,sac", "experiment=é", "-m", "seed=range(2)", "~tuned"]) == 0
-    assert names(api) == [f"algo={a} seed={s}" for a in ("ppo", "sac") for s in (0, 1)]
-    assert [config.choices["env"] for config in configs(api)[1:3]] == ["CartPole-v1", "Pendulum-v1"]
-    assert {run.kwargs["parent_id"] for run in api.run.call_args_list} == {"parent"}
-    assert {run.kwargs["parallel_jobs"] for run in api.run.call_args_list} == {1}
-    assert api.mock_calls[0].args[:2] == ("é", "sweep algo=ppo,sac seed=range(2)")
-    (folder,) = (workdir / "outputs").iterdir()
-    assert api.mock_calls[-2:] == [
-        call.end_sweep("parent", "FINISHED"),
-        call.report_sweep("parent", folder),
+    assert trainings.names == [f"algo={a} seed={s}" for a in ("ppo", "sac") for s in (0, 1)]
+    assert [values["env"]["id"] for values in trainings.values[1:3]] == [
+        "CartPole-v1",
+        "Pendulum-v1",
     ]
+    run = parent()
+    assert {(x.parent_id, x.parallel_jobs) for x in trainings.runners} == {(run.info.run_id, 1)}
+    assert (run.info.run_name, run.info.status) == ("sweep algo=ppo,sac seed=range(2)", "FINISHED")
     assert [path.name for path in workdir.iterdir()] == ["outputs"]
+    assert trainings.runners[0].folder.run_folder(3).parent == workdir / "outputs"
+    assert "Sweep: 1 of 4 jobs done, about 0:03:00 left" in capsys.readouterr().out
 
 
-def test_a_failed_job_does_not_stop_the_others(api, capsys):
-    api.run.side_effect = [result(), ZeroDivisionError("mine"), result()]
+@pytest.mark.parametrize(("status", "said"), [("FAILED", "failed"), ("KILLED", "were stopped")])
+def test_one_job_does_not_stop_the_others_and_a_resume_takes_it_up(status, said, trainings, capsys):
+    trainings.before = lambda job: status if job.number == 1 else None
     assert main(["-m", "seed=0,1,2"]) == 1
-    assert [config.values["seed"] for config in configs(api)] == [0, 1, 2]
-    assert "ZeroDivisionError: mine" in capsys.readouterr().err
-    api.end_sweep.assert_called_once_with("parent", "FAILED")
-    api.report_sweep.assert_called_once()
+    assert f"1 of 3 jobs {said}" in capsys.readouterr().err
+    assert parent().info.status == status
+    trainings.before = lambda job: None
+    assert resume(parent().info.run_id) == 0
+    assert [values["seed"] for values in trainings.values] == [0, 1, 2, 1]
+    assert parent().info.status == "FINISHED"
 
 
 @pytest.mark.parametrize("words", [["-m", "seed=0,1,2"], ["recipe=search"]])
-def test_a_signal_stops_the_sweep(words, api):
-    api.run.side_effect = [result(), result(None, signal.SIGTERM), result()]
+def test_a_signal_stops_the_sweep(words, trainings, capsys):
+    def before(job):
+        if job.number == 1:
+            signal.raise_signal(signal.SIGTERM)
+            return "KILLED"
+        return None
+
+    trainings.before = before
     assert main(words) == 143
-    assert api.run.call_count == 2
-    api.end_sweep.assert_called_once_with("parent", "KILLED")
+    assert len(trainings.jobs) == 2
+    assert parent().info.status == "KILLED"
+    assert f"rlrun resume outputs/{sweep_folder().name}" in capsys.readouterr().out
+
+
+def test_a_resumed_grid_runs_what_was_planned_though_its_recipe_is_gone(trainings):
+    Path("mine.yaml").write_text("algo.lr: 0.125")
+    killed_sweep(trainings, "recipe=mine.yaml")
+    Path("mine.yaml").unlink()
+    assert resume(sweep_folder()) == resume(sweep_folder()) == 0
+    assert [(x["seed"], x["algo"]["lr"]) for x in trainings.values] == [
+        (n, 0.125) for n in range(3)
+    ]
+    assert len({runner.parent_id for runner in trainings.runners}) == 1
+
+
+def test_a_resume_may_change_the_launcher_and_nothing_else(trainings, capsys):
+    killed_sweep(trainings)
+    assert resume(sweep_folder(), "total_steps=5") == 2
+    assert "total_steps cannot change" in capsys.readouterr().err
+    assert resume(sweep_folder(), "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") == 0
+    assert [runner.parallel_jobs for runner in trainings.runners] == [1, 2, 2]
+
+
+def test_a_running_sweep_is_not_resumed(trainings, capsys):
+    trainings.before = lambda job: print("status", resume(sweep_folder()))
+    assert main(["-m", "seed=range(1)"]) == 0
+    printed = capsys.readouterr()
+    assert "status 2" in printed.out
+    assert "is running" in printed.err
+
+
+def _edit(plan):
+    plan.write_text(plan.read_text().replace("seed=2", "seed=7"))
+
+
+def _from_the_future(plan):
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"format": 3}))
+
+
+def _of_another_store(plan):
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"parent_id": "0" * 32}))
+
+
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        (lambda plan: plan.write_text(plan.read_text()[:500]), "is damaged"),
+        (_edit, "has changed since"),
+        (_from_the_future, "has format 3"),
+        (_of_another_store, "has no parent run"),
+        (Path.unlink, "rlrun 0.1 made it"),
+        (lambda plan: plan.with_name("report.md").symlink_to(Path("mine").resolve()), "leads out"),
+    ],
+)
+def test_a_folder_that_cannot_be_trusted_runs_nothing(harm, said, trainings, capsys):
+    killed_sweep(trainings)
+    folder, parent_id = sweep_folder(), parent().info.run_id
+    harm(folder / "sweep.json")
+    assert resume(folder) == 2
+    assert said in capsys.readouterr().err
+    assert len(trainings.jobs) == 1
+    assert not Path("mine").exists()
+    (folder / "report.md").unlink(missing_ok=True)
+    (folder / "sweep.json").write_bytes(artifact(parent_id, "sweep.json"))
+    assert resume(folder) == 0
+    assert len(trainings.jobs) == 3
+
+
+def test_a_parent_of_the_release_gets_a_clear_error(tracked, capsys):
+    assert resume(start_sweep("rlrun", "sweep", {})) == 2
+    assert "Resume its runs one by one" in capsys.readouterr().err
+
+
+def test_a_moved_sweep_keeps_to_its_folder_and_to_this_users_servers(trainings, workdir):
+    theirs = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
+    killed_sweep(trainings, *theirs, "+hydra.job.env_set={MLFLOW_TRACKING_URI:theirs,A:b}")
+    received = Path(shutil.move(sweep_folder(), workdir / "received"))
+    assert resume(received) == 0
+    runner = trainings.runners[-1]
+    assert trainings.names == ["seed=0", "seed=1", "seed=2"]
+    assert runner.folder.run_folder(2) == received / "2"
+    assert runner.hydra["job"]["env_set"] == {"A": "b"}
+    assert runner.hydra["runtime"]["choices"]["hydra/launcher"] == "basic"
+    assert resume(parent(received).info.run_id) == 0
 
 
 @pytest.mark.parametrize(
@@ -60,81 +164,74 @@ def test_a_signal_stops_the_sweep(words, api):
         ("seed=0,1 algo.lrr=1 --skip-refused", "Did you mean algo.lr?"),
         ("algo.lr=interval(0,1)", "recipe=search"),
         ("recipe=search algo.gamma=interval(0.5,2.0)", "algo.gamma=2.0"),
+        ("recipe=search algo.lr=tag(log,interval(0,1))", "algo.lr=tag(log"),
         ("recipe=search hydra.sweeper.n_trails=2", "n_trails"),
         ("recipe=search hydra.sweeper.n_jobs=0", "at least 1"),
-        ("seed=range(0,1000000000)", "5,000 jobs"),
+        ("recipe=search hydra.sweeper.n_trials=1e9", "5,000 jobs"),
+        ("recipe=search hydra.sweeper.space=null", "no range"),
+        ("recipe=search hydra.sweeper.space=dnq", "Did you mean dqn?"),
+        ("recipe=search hydra.sweeper.storage=mine.db", "in the sweep's folder"),
+        ("recipe=search +hydra.sweeper.sampler.colour=1", "colour"),
+        ("recipe=search seed=interval(0,9)", "lucky seed"),
+        ("recipe=search seed=shuffle(range(1000000000))", "5,000 jobs"),
+        ("seed=shuffle(range(1000000000))", "5,000 jobs"),
+        ("seed=range(100) num_envs=range(1,100)", "5,000 jobs"),
+        ("algo.lr=range(0,1,0)", "never ends"),
         ("seed=range(3,3)", "no values"),
         ("experiment=a,b", "one experiment"),
         ("seed=0,1 hydra.run.dir=x", "hydra.sweep.dir"),
+        ("seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=0", "runs nothing"),
         ("hydra.verbose=true,false", "cannot be swept"),
     ],
 )
-def test_a_refused_sweep_leaves_nothing(words, said, api, workdir, capsys):
+def test_a_refused_sweep_leaves_nothing(words, said, workdir, capsys):
     assert main(["-m", *words.split()]) == 2
     assert said in capsys.readouterr().err
-    assert api.mock_calls == []
     assert list(workdir.iterdir()) == []
 
 
-def test_jobs_that_clash_can_be_skipped(api, capsys):
+def test_jobs_that_clash_can_be_skipped(trainings, capsys):
     assert main(["-m", "algo=ppo,dqn", "replay=glob([none,uniform])", "--skip-refused"]) == 0
-    assert names(api) == ["algo=ppo replay=none", "algo=dqn replay=uniform"]
+    assert trainings.names == ["algo=ppo replay=none", "algo=dqn replay=uniform"]
     assert capsys.readouterr().err.count("Skipped") == 2
 
 
-def test_recipes_lists_and_text_can_be_swept(api, workdir):
+def test_recipes_lists_and_text_can_be_swept(trainings, workdir):
     (workdir / "été.yaml").write_text("seed: 5")
-    (workdir / "b c.yml").write_text("seed: 6")
+    (workdir / "b c.yml").write_text("seed: ${hydra:job.num}")
     words = ["recipe=été.yaml,b c.yml", "model.hidden=[1],[2,3]", r"experiment=\${x}"]
     assert main(["-m", *words]) == 0
-    values = [config.values for config in configs(api)]
-    assert [(v["seed"], v["model"]["hidden"]) for v in values[1:3]] == [(5, [2, 3]), (6, [1])]
+    values = trainings.values
+    assert [(v["seed"], v["model"]["hidden"]) for v in values[1:3]] == [(5, [2, 3]), (2, [1])]
     assert values[0]["experiment"] == "${x}"
 
 
-def test_a_recipe_can_be_a_grid(api, workdir):
+def test_a_recipe_can_be_a_grid(trainings, workdir):
     text = "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: 1, 2\n      algo.lr: 1,2"
     (workdir / "grid.yaml").write_text(text)
     assert main(["recipe=grid.yaml", "algo.lr=0.5"]) == 0
-    assert names(api) == ["seed=1", "seed=2"]
-    assert configs(api)[0].values["algo"]["lr"] == 0.5
+    assert trainings.names == ["seed=1", "seed=2"]
+    assert trainings.values[0]["algo"]["lr"] == 0.5
 
 
-def test_a_typed_sweep_dir_holds_the_runs_once(api, workdir):
+def test_a_typed_sweep_dir_holds_the_runs_once(trainings, workdir):
     words = ["-m", "seed=4,5", "hydra.sweep.dir=all/${experiment}"]
     assert main(words) == 0
-    assert [config.run_dir for config in configs(api)] == [workdir / f"all/rlrun/{n}" for n in "01"]
+    assert trainings.runners[0].folder.run_folder(1) == workdir / "all/rlrun/1"
     assert main(words) == 2
-    api.start_sweep.assert_called_once()
+    assert len(trainings.jobs) == 2
 
 
-@pytest.mark.parametrize("recipe", ["search", "mine.yaml"])
-def test_a_search_survives_a_failure_and_prints_the_best_command(recipe, api, workdir, capsys):
-    (workdir / "mine.yaml").write_text("recipe: search\nnum_envs: 3")
-    api.run.side_effect = [
-        RuntimeError("bad trial"),
-        result(2.0),
-        result(9.0),
-        result(4.0),
-        result(),
-    ]
-    words = ["algo=dqn", "algo.gamma=0.5", "experiment=l'été 2", "~tuned"]
-    assert main([f"recipe={recipe}", "hydra.sweeper.n_trials=4", *words]) == 0
-    assert len({config.values["algo"]["lr"] for config in configs(api)}) == 4
-    assert all(name.startswith("algo.lr=") and " " not in name for name in names(api))
-    api.end_sweep.assert_called_once_with("parent", "FINISHED")
-    *_, summary, command = capsys.readouterr().out.splitlines()
-    assert "3 finished trials (1 failed)" in summary
-    assert main(shlex.split(command)[1:]) == 0
-    assert len(configs(api)) == 5
-    assert configs(api)[4].values == configs(api)[2].values
-    assert configs(api)[4].values["algo"]["gamma"] == 0.5
-    (folder,) = (workdir / "outputs").iterdir()
-    assert "best_value: 9.0" in (folder / "optimization_results.yaml").read_text()
-
-
-def test_a_search_in_which_every_trial_fails_fails(api, capsys):
-    api.run.side_effect = RuntimeError("bad trial")
-    assert main(["recipe=search", "hydra.sweeper.n_trials=2"]) == 1
-    assert "No trial finished" in capsys.readouterr().err
-    api.end_sweep.assert_called_once_with("parent", "FAILED")
+def test_other_peoples_sweepers_and_launchers_serve(trainings, capsys):
+    """Hydra's own basic ones stand in for them, under other names."""
+    for kind in ("sweeper", "launcher"):
+        Path(f"conf/hydra/{kind}").mkdir(parents=True)
+        target = f"hydra._internal.core_plugins.basic_{kind}.Basic{kind.title()}"
+        more = "\nmax_batch_size: null" * (kind == "sweeper")
+        Path(f"conf/hydra/{kind}/theirs.yaml").write_text(f"_target_: {target}{more}")
+    trainings.curve = lambda values, tenth: -abs(values["num_envs"] - 2)
+    words = ["-m", "--config-dir", "conf", "num_envs=1,2,3"]
+    assert main([*words, "hydra/launcher=theirs"]) == 0
+    assert main([*words, "hydra/sweeper=theirs"]) == 0
+    assert [values["num_envs"] for values in trainings.values] == [1, 2, 3] * 2
+    assert capsys.readouterr().out.endswith("conf num_envs=2\n")

@@ -1,0 +1,3 @@
+# For an algorithm with no file here, and for a search over several algorithms.
+algo.lr: tag(log, interval(1e-4, 1e-2))
+algo.gamma: choice(0.95, 0.98, 0.99, 0.995)
