@@ -5,12 +5,15 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from rlrun.core.text import printable
+from rlrun.reports.names import setting_name
 from rlrun.tracking.queries import RunRecord
+from rlrun.tracking.sweep import SEARCH_TAG
 
 T = TypeVar("T")
 
 # Tags that name a group's option. Each explains many params, so labels try them first.
-_CHOICES = ("algo", "model", "critic", "replay", "workers", "callbacks")
+_CHOICES = ("algo", "model", "critic", "replay", "workers", "callbacks", SEARCH_TAG)
 _PRESETS = ("recipe", "tuned")
 _ENV_KEYS = ("env.id", "env.kwargs", "env.wrappers")
 _MOST_PARAMS = 3  # in a label, unless it takes more to tell the groups apart
@@ -21,6 +24,7 @@ class Group:
     runs: list[RunRecord]
     env: str = ""
     words: list[str] = field(default_factory=list)
+    name: str = ""
 
     @property
     def label(self) -> str:
@@ -46,7 +50,11 @@ def group_runs(runs: Iterable[RunRecord]) -> list[Group]:
             _tell_apart(alike)
         labels = _numbered([group.label for group in members])
         for group, label in zip(members, labels, strict=True):
-            group.words = [label]
+            group.words += label.removeprefix(group.label).split()
+    names = {group.label: setting_name(group.words) for group in groups}
+    counts = Counter(names.values())
+    for group in groups:  # rounding may have made two names alike
+        group.name = names[group.label] if counts[names[group.label]] == 1 else group.label
     return sorted(groups, key=lambda group: (group.env, group.label))
 
 
@@ -81,7 +89,7 @@ def _env_names(envs: list[Group]) -> list[str]:
             for key, value in sorted(own.items())
             if any(params.get(key) != value for params in namesakes)
         ]
-        names.append(" ".join([own["env.id"], *words]))
+        names.append(" ".join([printable(own["env.id"]), *words]))
     return _numbered(names)
 
 
@@ -114,7 +122,7 @@ def _differ(groups: list[Group], read: Callable[[Group, str], str], key: str) ->
 
 
 def _word(key: str, value: str) -> str:
-    value = " ".join(value.split())  # onto one line
+    value = printable(value)
     return f"{key}={value if len(value) <= 60 else f'{value[:27]}...{value[-30:]}'}"
 
 

@@ -1,14 +1,25 @@
-"""Comparing runs across seeds: a table and learning curves, printed and saved."""
+"""Comparing runs across seeds and envs: tables and figures, printed and saved."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from rlrun.config.composition import default_experiment
+from rlrun.config.tree import nearest
 from rlrun.core.errors import Refusal
-from rlrun.reports.figure import draw
+from rlrun.core.text import printable
+from rlrun.reports import csv_files
+from rlrun.reports.across_envs import compare
+from rlrun.reports.curves import curve_of
+from rlrun.reports.figure import draw_across_envs, draw_curves
 from rlrun.reports.groups import group_runs
+from rlrun.reports.latex import write_latex
+from rlrun.reports.names import metric_name
+from rlrun.reports.options import Options, read_options
+from rlrun.reports.pdf import write_pdf
 from rlrun.reports.rows import Row, SeedResult, summarize
-from rlrun.reports.table import print_table, write_csv, write_markdown
+from rlrun.reports.table import print_tables, tables, write_markdown
 from rlrun.tracking.names import mlflow_key
 from rlrun.tracking.queries import child_runs, experiment_runs
 from rlrun.tracking.sweep import log_sweep_files
@@ -17,17 +28,24 @@ __all__ = ["Row", "SeedResult", "report", "report_sweep"]
 
 log = logging.getLogger("rlrun")
 
+_FILES = (
+    *("report.md", "report.csv", "report.png", "report.pdf", "report.tex"),
+    *("curves.csv", "curves.pdf", "across_envs.csv", "across_envs.pdf"),
+)
 
-def report(experiment: str = "rlrun") -> list[Row]:
+
+def report(experiment: str | None = None, overrides: Sequence[str] = ()) -> list[Row]:
     """Compare an experiment's runs, and save the result under outputs/reports/."""
-    runs = experiment_runs(experiment)
+    options = read_options(overrides)
+    experiment = experiment or default_experiment()
+    runs = experiment_runs(experiment, options.metric)
     if not runs:
         raise Refusal(
             f"The experiment {experiment!r} has no runs of rlrun's. Train one, or name another."
         )
-    rows = [summarize(group) for group in group_runs(runs)]
+    rows = _renamed([summarize(group) for group in group_runs(runs)], options.names)
     name = mlflow_key(experiment.replace("/", "|"))  # one safe folder name, of its own
-    _present(rows, experiment, Path("outputs/reports", name))
+    _present(rows, options, experiment, Path("outputs/reports", name))
     return rows
 
 
@@ -40,23 +58,51 @@ def report_sweep(parent_id: str, folder: Path) -> list[Row]:
     try:
         rows = [summarize(group) for group in group_runs(child_runs(parent_id))]
         if rows:
-            log_sweep_files(parent_id, _present(rows, f"Sweep {parent_id}", folder))
+            log_sweep_files(parent_id, _present(rows, Options(), f"Sweep {parent_id}", folder))
     except Refusal as refusal:
         log.warning(f"The sweep's report is incomplete; `rlrun report` can make one. {refusal}")
     return rows
 
 
-def _present(rows: Sequence[Row], title: str, folder: Path) -> list[Path]:
-    print_table(rows)
-    markdown, table, figure = (folder / f"report.{kind}" for kind in ("md", "csv", "png"))
+def _renamed(rows: list[Row], names: dict[str, str]) -> list[Row]:
+    labels = {row.label for row in rows}
+    for label in names.keys() - labels:
+        guess = nearest(label, labels, cutoff=0)
+        raise Refusal(f"The names file has {label!r}, which is no group. Did you mean {guess!r}?")
+    return [replace(row, name=printable(names.get(row.label, row.name))) for row in rows]
+
+
+def _present(rows: Sequence[Row], options: Options, title: str, folder: Path) -> list[Path]:
+    metric, title = printable(options.metric), printable(title)
+    across = compare(rows, options.scores)
+    typed, readable = (tables(rows, across, metric, readable=x) for x in (False, True))
+    print_tables(typed)
+    curves, quantity = [curve_of(row) for row in rows], metric_name(metric)
+    figures = {folder / "curves.pdf": draw_curves(curves, quantity)}
+    captions = [f"The interquartile mean over seeds of the {quantity}, with its 95% interval."]
+    if across:
+        figures[folder / "across_envs.pdf"] = draw_across_envs(across, rows)
+        captions.append("Across envs, with 95% stratified bootstrap intervals.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        write_markdown(rows, title, figure, markdown)
-        write_csv(rows, table)
-        draw(rows).savefig(figure, dpi=120)
+        for name in _FILES:  # none of an earlier report stays, and no link is written through
+            (folder / name).unlink(missing_ok=True)
+        write_markdown(typed, title, folder / "report.png", folder / "report.md")
+        csv_files.write_rows(rows, across, metric, folder / "report.csv")
+        csv_files.write_curves(curves, metric, folder / "curves.csv")
+        if across:
+            csv_files.write_across_envs(across, folder / "across_envs.csv")
+        figures[folder / "curves.pdf"].savefig(folder / "report.png", dpi=150)
+        for path, figure in figures.items():
+            write_pdf([figure], [], path)
+        write_pdf(list(figures.values()), readable, folder / "report.pdf")
+        write_latex(
+            readable, title, dict(zip(figures, captions, strict=True)), folder / "report.tex"
+        )
     except OSError as error:
         raise Refusal(
             f"The report cannot be saved in {folder}: {error.strerror}. Make that folder writable."
         ) from error
-    print(f"Saved {markdown}, with {table.name} and {figure.name} beside it.")
-    return [markdown, table, figure]
+    saved = [folder / name for name in _FILES if (folder / name).exists()]
+    print(f"Saved {saved[0]}, with {', '.join(path.name for path in saved[1:])} beside it.")
+    return saved

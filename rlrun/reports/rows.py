@@ -1,53 +1,52 @@
 """A report's rows and their statistics: the interquartile mean over seeds, and its interval."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import stats
 
 from rlrun.reports.groups import Group
-
-Floats: TypeAlias = NDArray[np.float64]
+from rlrun.reports.statistics import bootstrap_interval, interquartile_mean
+from rlrun.tracking.queries import RunRecord
 
 
 @dataclass(frozen=True)
 class SeedResult:
     seed: str
     run_id: str
-    final_return: float  # the last `eval/return`
-    curve: list[tuple[int, float]]  # (step, `episode/return`)
+    final_return: float  # the metric's last value
+    curve: list[tuple[int, float]]  # (step, value)
 
 
 @dataclass(frozen=True)
 class Row:
-    """Runs that differ only in seed. Statistics are of final returns, and None without any."""
+    """Runs that differ only in seed. Statistics are of last values, and None without any."""
 
     env: str
     label: str
     params: dict[str, str]  # what the runs share
     tags: dict[str, str]  # likewise
     seeds: list[SeedResult]  # each seed's latest finished run
-    failed: int
-    unfinished: int  # running, stopped, or never evaluated
+    failed: int  # seeds with no finished run, whose latest one failed
+    unfinished: int  # and those whose latest one is running or was stopped
     repeated: int  # finished, but left out for a later run of the same seed
     iqm: float | None
     interval: tuple[float, float] | None  # 95%; None for one seed, too
     median: float | None
+    name: str = ""  # the label, for a reader
+    unmeasured: int = 0  # seeds that finished without logging the metric
 
 
 def summarize(group: Group) -> Row:
     results = [
-        SeedResult(run.params.get("seed", "None"), run.run_id, run.final_return, run.curve)
+        (_sample(run), SeedResult(_seed(run), run.run_id, run.final_return, run.curve))
         for run in group.runs
         if run.status == "FINISHED" and run.final_return is not None
     ]
-    # A seed that was run twice is not two samples.
-    latest = {result.run_id if result.seed == "None" else result.seed: result for result in results}
+    latest = dict(results)
     seeds = sorted(latest.values(), key=lambda result: (len(result.seed), result.seed))
     returns = np.sort([result.final_return for result in seeds])
-    failed = sum(run.status == "FAILED" for run in group.runs)
+    others = {_sample(run): run.status for run in group.runs if _sample(run) not in latest}
+    statuses = list(others.values())
     interval = None
     if len(seeds) > 1:
         low, high = bootstrap_interval(returns, resamples=9999)
@@ -63,28 +62,21 @@ def summarize(group: Group) -> Row:
             if all(run.tags.get(key) == value for run in group.runs)
         },
         seeds=seeds,
-        failed=failed,
-        unfinished=len(group.runs) - len(results) - failed,
+        failed=statuses.count("FAILED"),
+        unfinished=sum(status not in ("FINISHED", "FAILED") for status in statuses),
         repeated=len(results) - len(seeds),
         iqm=float(interquartile_mean(returns)) if seeds else None,
         interval=interval,
         median=float(np.median(returns)) if seeds else None,
+        name=group.name,
+        unmeasured=statuses.count("FINISHED"),
     )
 
 
-def interquartile_mean(values: Floats, axis: int = -1) -> Floats:
-    return np.asarray(stats.trim_mean(values, 0.25, axis=axis))
+def _seed(run: RunRecord) -> str:
+    return run.params.get("seed", "None")
 
 
-def bootstrap_interval(values: Floats, *, resamples: int) -> tuple[Floats, Floats]:
-    """The interquartile mean's 95% interval over the last axis, which has two or more seeds."""
-    interval = stats.bootstrap(
-        (values,),
-        interquartile_mean,
-        axis=-1,
-        n_resamples=resamples,
-        batch=1000,
-        method="percentile",  # SciPy's default, BCa, gives NaN when all seeds agree
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    return interval.low, interval.high
+def _sample(run: RunRecord) -> str:
+    """A seed that was run twice is not two samples."""
+    return run.run_id if _seed(run) == "None" else _seed(run)

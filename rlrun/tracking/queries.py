@@ -9,8 +9,10 @@ from mlflow.entities import Experiment, Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from rlrun.core.errors import Refusal
-from rlrun.tracking.names import FOLDER_TAG, RESUMED_PREFIX
+from rlrun.tracking.names import FOLDER_TAG, RESUMED_PREFIX, mlflow_key
 from rlrun.tracking.store import Store, ask
+
+EVAL_RETURN = "eval/return"
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,11 @@ class RunRecord:
     status: str
     params: dict[str, str]  # with the values that a resume changed
     tags: dict[str, str]
-    final_return: float | None  # the last `eval/return`
-    curve: list[tuple[int, float]]  # `episode/return` by step, for finished runs
+    final_return: float | None  # the metric's last value, for finished runs
+    curve: list[tuple[int, float]]  # the metric by step, likewise
 
 
-def experiment_runs(name: str) -> list[RunRecord]:
+def experiment_runs(name: str, metric: str = EVAL_RETURN) -> list[RunRecord]:
     """An experiment's training runs, oldest first."""
 
     def read(store: Store) -> list[RunRecord]:
@@ -33,7 +35,7 @@ def experiment_runs(name: str) -> list[RunRecord]:
             nearest = difflib.get_close_matches(name, others, n=5, cutoff=0)
             hint = f"Name one of: {', '.join(nearest)}." if nearest else "Train a run first."
             raise Refusal(f"The MLflow store at {store.address} has no experiment {name!r}. {hint}")
-        return _records(store, [known[name]], "")
+        return _records(store, [known[name]], "", mlflow_key(metric))
 
     return ask(read, slow=True)
 
@@ -43,7 +45,8 @@ def child_runs(parent_id: str) -> list[RunRecord]:
 
     def read(store: Store) -> list[RunRecord]:
         known_id = store.client.get_run(parent_id).info.run_id
-        return _records(store, _experiments(store), f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{known_id}'")
+        where = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{known_id}'"
+        return _records(store, _experiments(store), where, EVAL_RETURN)
 
     return ask(read, slow=True)
 
@@ -63,18 +66,25 @@ def _experiments(store: Store) -> list[Experiment]:
     return list(_pages(store.client.search_experiments))
 
 
-def _records(store: Store, experiments: list[Experiment], where: str) -> list[RunRecord]:
-    runs = _pages(
+def _records(
+    store: Store, experiments: list[Experiment], where: str, metric: str
+) -> list[RunRecord]:
+    found = _pages(
         store.client.search_runs,
         experiment_ids=[experiment.experiment_id for experiment in experiments],
         filter_string=where,
         order_by=["start_time ASC"],
     )
     # Sweeps' parents, and runs that rlrun did not make, have no folder.
-    return [_record(store, run) for run in runs if FOLDER_TAG in run.data.tags]
+    runs = [run for run in found if FOLDER_TAG in run.data.tags]
+    logged = {name for run in runs for name in run.data.metrics}
+    if runs and metric not in {*logged, EVAL_RETURN}:
+        nearest = difflib.get_close_matches(metric, logged, n=5, cutoff=0)
+        raise Refusal(f"No run has logged {metric!r}. The nearest are: {', '.join(nearest)}.")
+    return [_record(store, run, metric) for run in runs]
 
 
-def _record(store: Store, run: Run) -> RunRecord:
+def _record(store: Store, run: Run, metric: str) -> RunRecord:
     tags = run.data.tags
     changed = {
         key.removeprefix(RESUMED_PREFIX): value
@@ -83,14 +93,17 @@ def _record(store: Store, run: Run) -> RunRecord:
     }
     curve = []
     if run.info.status == "FINISHED":
-        history = store.client.get_metric_history(run.info.run_id, "episode/return")
-        curve = sorted({point.step: point.value for point in history}.items())
+        history = store.client.get_metric_history(run.info.run_id, metric)
+        # A server cannot delete the points that a resumed run has replaced.
+        by_age = sorted(history, key=lambda point: point.timestamp)
+        last_step = float(tags.get("result.steps", "inf"))
+        curve = sorted({p.step: p.value for p in by_age if p.step <= last_step}.items())
     return RunRecord(
         run_id=run.info.run_id,
         status=run.info.status,
         params=run.data.params | changed,
         tags=tags,
-        final_return=run.data.metrics.get("eval/return"),
+        final_return=curve[-1][1] if curve else None,
         curve=curve,
     )
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrun.core.errors import Refusal
-from rlrun.reports.figure import align, draw
+from rlrun.reports.curves import align
+from rlrun.reports.figure import draw
 from rlrun.reports.groups import group_runs
 from rlrun.reports.report import report, report_sweep
 from rlrun.reports.rows import summarize
@@ -67,9 +68,14 @@ def test_only_finished_runs_count_and_each_seed_once():
         record(3, 100, status="KILLED"),
         record(4, None, status="RUNNING"),
         record(5, None),
+        record(1, None, status="RUNNING"),
+        record(3, None, status="KILLED"),
+        record(6, None, status="KILLED"),
+        record(6, None, status="FAILED"),
+        record(6, 2),
     )
-    assert [(seed.seed, seed.final_return) for seed in row.seeds] == [("0", 1), ("1", 3)]
-    assert (row.failed, row.unfinished, row.repeated, row.iqm) == (1, 3, 1, 2)
+    assert [(seed.seed, seed.final_return) for seed in row.seeds] == [("0", 1), ("1", 3), ("6", 2)]
+    assert (row.failed, row.unfinished, row.unmeasured, row.repeated, row.iqm) == (1, 2, 1, 1, 2)
 
 
 def test_envs_are_never_mixed():
@@ -133,7 +139,7 @@ def test_the_figure_has_a_panel_per_env_and_bands_for_several_seeds():
     single, double = figure.axes
     assert (len(single.collections), len(double.collections)) == (0, 1)
     assert double.get_lines()[0].get_ydata().tolist() == [0.5, 2.5]
-    assert "1 failed" in single.get_legend().get_texts()[0].get_text()
+    assert "1 failed" in " ".join(text.get_text() for text in figure.legends[0].get_texts())
 
 
 def train(name, seed, final, status="FINISHED", *, steps=20, env="CartPole-v1", **where):
@@ -155,8 +161,13 @@ def test_report_of_an_experiment_with_odd_names(workdir, capsys):
     client().delete_run(train("deleted", 3, 0, **where)[0])
     train("other", 4, 0)
 
-    (row,) = report(where["experiment"])
+    (row,) = report(where["experiment"], ["metric=episode/return"])
+    assert row.iqm == 14
     assert [seed.curve for seed in row.seeds] == [[(10, 0), (20, 9)], [(10, 0), (20, 19)]]
+    (row,) = report(where["experiment"])
+    assert [seed.curve for seed in row.seeds] == [[(10, 999), (20, 10)], [(10, 999), (20, 20)]]
+    with pytest.raises(Refusal, match="The nearest are: episode/return"):
+        report(where["experiment"], ["metric=episode/retrun"])
     printed = " ".join(capsys.readouterr().out.split())
     assert where["env"] in printed
     assert "algo=ppo 2 1 0 15 10 to 20 15" in printed
@@ -177,7 +188,7 @@ def test_report_of_a_sweep_is_logged_to_its_parent(workdir):
     train("outsider", 2, 1000)
     (row,) = report_sweep(parent, workdir / "sweep")
     assert row.iqm == 20
-    for name in ("report.md", "report.csv", "report.png"):
+    for name in ("report.md", "report.csv", "report.png", "report.pdf", "report.tex", "curves.csv"):
         assert artifact(parent, name) == (workdir / "sweep" / name).read_bytes()
 
 
