@@ -26,7 +26,7 @@ def find_recipe(name: str, catalog: Catalog, beside: Path | None = None, where: 
     if found := (own or named) if beside else (named or own):
         return found
     if name.endswith(SUFFIXES) or "/" in name:
-        guess = nearest(path.name, (other.name for other in path.parent.glob("*.y*ml")))
+        guess = nearest(path.name, (one.name for one in path.parent.glob("*.y*ml") if one != path))
         hint = f"Did you mean {path.with_name(guess)}?" if guess else "Check its path."
         raise Refusal(f"{where}There is no recipe file {path}. {hint}")
     raise catalog.unknown("recipe", name, where)

@@ -149,8 +149,14 @@ def _fault(at: Any, problem: str) -> yaml.MarkedYAMLError:
 def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     problem = error.problem
-    if re.match(r" *\t", "".join(text.splitlines()[line : line + 1])):
+    lines = text.splitlines()
+    unbroken = [n for n, written in enumerate(lines[: line + 1]) if ":\xa0" in written]
+    if re.match(r" *\t", "".join(lines[line : line + 1])):
         problem = "a tab indents this line. YAML needs spaces"
+    elif "".join(lines[line : line + 1]).startswith("```"):
+        problem = "this is a fence of Markdown's. Remove it"
+    elif unbroken:
+        line, problem = unbroken[0], "a no-break space follows the colon. Type a plain one"
     elif "nesting depth" in str(problem):  # the scanner reads ahead, and has a limit of its own
         problem = TOO_DEEP
     elif error.context and error.context_mark and error.context_mark.line != line:

@@ -66,6 +66,8 @@ def laughs(levels, copy):
     [
         ("algo:\n\tlr: 1", "r.yaml, line 2: a tab"),
         ("algo:\n  lr: 1\n\tgamma: 1", "r.yaml, line 3: a tab"),
+        ("seed:\xa01\nnum_envs: 2", "r.yaml, line 1: a no-break space"),
+        ("```yaml\nseed: 1\n```", "r.yaml, line 1: this is a fence"),
         ("seed: 1\nnum_envs: 2\nseed: 3", "r.yaml, line 3: duplicate key seed, first on line 1"),
         ("algo: ppo\nalgo:\n  lr: 1", "`algo.KEY: value`"),
         ("algo:\n  lr: 1\nalgo.lr: 2", "duplicate key algo.lr"),
