@@ -144,6 +144,8 @@ def _refuse_class_of_other_option(part: Part, values: Tree, merge: Merge) -> Non
     if part.section not in (("algo",), ("replay",)) or len(set(part.classes)) < 2:
         return
     (group,), (chosen, own) = part.section, part.classes
+    if values[group]["_target_"] == lookup(merge.offer.values, (group, "_target_")):
+        return  # the user's option file names it, and gives it its keys
     options = classes_of_options(group)
     parent = next((one for one in own.__mro__ if one in options.values()), chosen)
     fitting = [option for option, one in options.items() if one is parent]

@@ -4,10 +4,11 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rlrun.config.catalog import Catalog, Choices, Layer, covers
+from rlrun.config.catalog import CONF, Catalog, Choices, Layer, covers
 from rlrun.config.overrides import typed_values
 from rlrun.config.recipes import as_choice, load_recipe
 from rlrun.config.request import Request
+from rlrun.config.stored import newer_keys
 from rlrun.config.tree import ABSENT, Tree, assign, key_of, leaves, lookup, merged
 
 IMAGES = ("model", "images")
@@ -68,6 +69,12 @@ def select(request: Request, *, command_line: bool) -> Selection:
         is_outdated = any(layer is one or layer.name == one for one in outdated)
         if is_outdated and layer.values.get("env", {}).pop("kwargs", None):
             notices.append(f"Dropped env.kwargs of {layer.title}, which env.id replaces.")
+    for group, option in chosen.items():
+        if any(
+            one.name == f"{group}/{option}" and one.path and not one.built_in for one in options
+        ):
+            newer = newer_keys(group, merged(one.values for one in options))
+            options.insert(0, Layer(CONF / "config.yaml", newer))
     notices += _drop_keys_of_other_options(options, chosen)
     files = [(layer, _replaced(layer, chosen, typed.choices)) for layer in [*tuned, *recipes]]
     return Selection(chosen, options, list(presets), files, notices)

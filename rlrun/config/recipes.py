@@ -151,4 +151,4 @@ def _finish(layer: Layer, catalog: Catalog) -> None:
             line = (group,) if group in layer.lines else ("defaults",)
             catalog.require(group, option, layer.where(line))
     if layer.complete:
-        layer.values = completed(layer.values, layer.choices, catalog.folders[:-1])
+        layer.values = completed(layer.values, layer.choices)

@@ -1,15 +1,13 @@
 """A run's config as a recipe, and completed with the keys that were added after it was stored."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlrun.config.catalog import CONF, GROUPS, Catalog, Choices
 from rlrun.config.interpolation import escaped
 from rlrun.config.offer import Offer
-from rlrun.config.tree import ABSENT, Tree, assign, dotted, leaves, lookup
-from rlrun.released.config import FORMER_BEHAVIOUR, parents_of, with_current_targets
+from rlrun.config.tree import ABSENT, Key, Tree, assign, dotted, leaves, lookup
+from rlrun.released.config import FORMER_BEHAVIOUR, original_of, with_current_targets
 
 RECIPE_FORMAT = 1
 
@@ -22,20 +20,37 @@ def as_recipe(values: Tree, choices: Mapping[str, str]) -> Tree:
     return {"recipe_format": RECIPE_FORMAT, "defaults": defaults, **escaped(values)}
 
 
-def completed(stored: Tree, choices: Mapping[str, Any], folders: Sequence[Path] = ()) -> Tree:
+def completed(stored: Tree, choices: Mapping[str, Any]) -> Tree:
     values: Tree = with_current_targets(stored)
-    catalog = Catalog(folders)
+    catalog = Catalog()
     wanted: Choices = {"callbacks": _built_in_callbacks(values)}
     for group in choices.keys() & set(GROUPS) - wanted.keys():
         wanted[group] = option = choices[group]
-        catalog.record(group, option, parents_of(group, values))
-    offer = Offer(catalog, *catalog.choose(wanted))
+        original = original_of(group, values.get(group, {}))
+        catalog.record(group, option, [original] if original else [])
+    for key, value in _missing(values, Offer(catalog, *catalog.choose(wanted))):
+        assign(values, key, FORMER_BEHAVIOUR.get(dotted(key), value))
+    return values
+
+
+def newer_keys(group: str, values: Tree) -> Tree:
+    """The defaults that an option of the user's lacks, if it is a copy of a built-in file."""
+    newer: Tree = {}
+    if original := original_of(group, values.get(group, {})):
+        catalog = Catalog()
+        catalog.record(group, "copy", [original])
+        for key, value in _missing(values, Offer(catalog, *catalog.choose({group: "copy"}))):
+            if key[0] == group:
+                assign(newer, key, value)
+    return newer
+
+
+def _missing(values: Tree, offer: Offer) -> Iterator[tuple[Key, Any]]:
     for key, value in leaves(offer.built_in):
         parents = (lookup(values, key[:length], {}) for length in range(1, len(key)))
         has_room = key[0] != "hydra" and all(isinstance(parent, dict) for parent in parents)
         if has_room and lookup(values, key) is ABSENT and not offer.is_free(key):
-            assign(values, key, copy.deepcopy(FORMER_BEHAVIOUR.get(dotted(key), value)))
-    return values
+            yield key, value
 
 
 def _built_in_callbacks(values: Tree) -> list[str]:

@@ -17,32 +17,30 @@ FORMER_BEHAVIOUR: dict[str, Any] = {
 }
 
 
-# The file of a user's own option may be gone. These keys tell which built-in file it built on.
-_TELLTALES = {
-    "algo": {
-        "policy_every": "impala_softmax",
-        "rho_bar": "common/vtrace",
-        "value_clip": "ppo",
-        "gae_lambda": "a2c",
-        "target_every": "dqn",
-        "learn_alpha": "sac",
-        "policy_delay": "td3",
-        "warmup_steps": "common/off_policy",
-        "vf_coef": "common/policy_gradient",
-        "grad_clip": "common/optimizer",
-    },
-    "replay": {"max_attempts": "until_success", "capacity": "uniform"},
-    "model": {"memory": "lstm", "cell": "mlp"},
-    "critic": {"central": "local"},
-    "workers": {"address": "ray", "max_restarts": "process", "backend": "inline"},
+# A user's option file may be a copy of a built-in one, or be gone. An option that has all the keys
+# which the release's file had gets those that the file has gained since. The first match counts.
+_FORMER_KEYS = {
+    "algo/impala_softmax": "features degree policy_every policy_lr policy",
+    "algo/ppo": "gae_lambda epochs batch_size clip clip_end value_clip kl_coef target_kl",
+    "algo/dqn": "target_every double dueling epsilon epsilon_end epsilon_fraction",
+    "algo/sac": "tau alpha learn_alpha target_entropy",
+    "algo/td3": "tau critics policy_delay noise target_noise target_noise_clip logit_penalty",
+    "algo/common/policy_gradient": "vf_coef entropy_coef entropy_coef_end normalize_advantages",
+    "algo/common/optimizer": "gamma lr",
+    "replay/until_success": "info_key condition max_attempts keep",
+    "replay/uniform": "capacity n_step sequence burn_in priority",
+    "critic/central": "central",
+    "workers/process": "count timeout max_restarts",
+    "workers/inline": "backend",
 }
 
 
-def parents_of(group: str, values: Mapping[str, Any]) -> list[str]:
-    if "init_from" in values:  # which no config of the release has
-        return []
-    telltales = _TELLTALES.get(group, {})
-    return [parent for key, parent in telltales.items() if key in values.get(group, ())][:1]
+def original_of(group: str, values: Mapping[str, Any]) -> str | None:
+    """The built-in file, within its group, that an option with these values was made from."""
+    if group == "critic" and not values.get("central"):
+        return None
+    names = [name for name, keys in _FORMER_KEYS.items() if set(keys.split()) <= values.keys()]
+    return next((name.partition("/")[2] for name in names if name.startswith(f"{group}/")), None)
 
 
 def with_current_targets(node: Any) -> Any:
