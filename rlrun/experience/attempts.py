@@ -1,6 +1,7 @@
 """Envs whose steps are attempts: each is marked as a success or not, and failures are masked."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -47,20 +48,22 @@ class AttemptEnvs:
         self.spec, self.ids, self.record_steps = envs.spec, envs.ids, envs.record_steps
         envs.record_steps = True
         self._failed = FailedActions(len(envs.ids), sum(envs.spec.action.choices))
-        self._plain: Obs | None = None  # the pool's own observation, from which `_shown` was made
+        self._plain = self._shown = envs.obs  # the pool's own, and that with the bans
+        self._refresh()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._envs, name)
 
     @property
     def obs(self) -> Obs:
-        if self._plain is not self._envs.obs:
-            self._failed.counts[:, self._envs.first[:, 0]] = 0
-            self._plain, self._shown = self._envs.obs, self._restricted(self._envs.obs)
-        return self._shown
+        """Reading it changes nothing, since a watchdog's thread does so too."""
+        is_current = self._plain is self._envs.obs  # not once an evaluation has borrowed the envs
+        return self._shown if is_current else self._look(deepcopy(self._failed))
 
     def step(self, action: Array) -> Outcome:
-        before, alive = self.obs, self._envs.alive
+        if self._plain is not self._envs.obs:
+            self._refresh()
+        before, alive = self._shown, self._envs.alive
         outcome = self._envs.step(action)
         success, answered = np.zeros((2, *alive.shape), bool)
         for step in outcome.steps:
@@ -72,7 +75,8 @@ class AttemptEnvs:
         if self._policy is not None:
             failed = ~success[:, 0] & alive[:, 0]
             self._failed.record(action, failed, unchanged(before, outcome.next_obs))
-            outcome.next_obs = self._restricted(outcome.next_obs)
+            outcome.next_obs = self._failed.restrict(outcome.next_obs, Patience.of(self._policy))
+        self._refresh()
         return outcome
 
     def state_dict(self) -> State:
@@ -81,13 +85,18 @@ class AttemptEnvs:
 
     def load_state_dict(self, state: State) -> bool:
         state = failure_counts(state)
-        self._plain = None
         came_back = self._envs.load_state_dict(state["envs"])
         self._failed.counts[:] = state["failures"] if came_back and self._policy else 0
+        self._refresh()
         if came_back and state["mask"] is not None:  # made before the patience last changed
-            self._plain, self._shown = self._envs.obs, replace(self._envs.obs, mask=state["mask"])
+            self._shown = replace(self._shown, mask=state["mask"])
         return came_back
 
-    def _restricted(self, obs: Obs) -> Obs:
-        policy = self._policy
-        return obs if policy is None else self._failed.restrict(obs, Patience.of(policy))
+    def _refresh(self) -> None:
+        self._shown, self._plain = self._look(self._failed), self._envs.obs
+
+    def _look(self, failed: FailedActions) -> Obs:
+        if self._policy is None:
+            return self._envs.obs
+        failed.counts[:, self._envs.first[:, 0]] = 0
+        return failed.restrict(self._envs.obs, Patience.of(self._policy))

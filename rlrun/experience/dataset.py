@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 from gymnasium.vector.utils import batch_space, iterate
 
-from rlrun.core.batch import Batch, Obs
+from rlrun.core.batch import Array, Batch, Obs
 from rlrun.core.errors import Refusal, RunError
 from rlrun.envs.claims import space_difference
 from rlrun.envs.codec import Codec, find_mask
@@ -72,22 +72,9 @@ class Dataset:
             raise RunError(f"data={self.name}, episode {index}: {error}") from None
 
     def _batch(self, episode: Any, carry_size: int) -> Batch:
-        codec, steps = self._codec, len(episode.rewards)
+        steps = len(episode.rewards)
         infos = [_info(episode.infos or {}, time - steps - 1) for time in range(steps + 1)]
-        observations = _each(self._data.observation_space, episode.observations)
-        pairs = list(zip(observations, infos, strict=False))
-        if len(observations) != steps + 1 or not steps:
-            raise Mismatch(f"It has {len(observations)} observations for {steps} rewards.")
-        if codec.spec.masked and any(find_mask(*pair) is None for pair in pairs[:-1]):
-            raise Mismatch("The env masks its actions, and the dataset has no action_mask.")
-        if not codec.spec.masked:
-            pairs = [(obs, {**info, "action_mask": None}) for obs, info in pairs]
-        obs = Obs.stack([self._encode(*pair) for pair in pairs])[:, None]
-        action = np.array(
-            list(map(codec.encode_action, _each(self._data.action_space, episode.actions)))
-        )
-        values = action[..., len(codec.spec.action.choices) :]
-        values[...] = np.where(codec.action_layouts[0].bounded, values.clip(-1, 1), values)
+        obs, action = self._observations(episode, infos), self._actions(episode)
         reward = np.array(episode.rewards, np.float32).reshape(steps, 1, 1)
         for name, numbers in {"reward": reward, "action": action, "observation": obs.local}.items():
             if not np.isfinite(numbers).all():
@@ -95,29 +82,42 @@ class Dataset:
         terminated = np.array(episode.terminations, bool).reshape(reward.shape)
         truncated = np.array(episode.truncations, bool).reshape(reward.shape)
         truncated[-1] = True  # also where the recording just stopped
-        first = np.arange(steps).reshape(reward.shape) == 0
-        batch = Batch(
-            *(obs[:-1], obs[1:], action[:, None], np.zeros_like(reward), reward),
-            *(terminated, truncated & ~terminated, first, np.ones_like(first)),
-        )
-        batch.carry = np.zeros((*reward.shape, carry_size), np.float32) if carry_size else None
         for key in self._info_keys:
             if any(key not in info for info in infos[1:]):
                 raise Mismatch(f"Its infos have no {key!r}, which env.info_keys names.")
-            batch.extras[key] = np.array([info[key] for info in infos[1:]], np.float32)[
-                :, None, None
-            ]
-        return batch
+        extras = {key: [[[info[key]]] for info in infos[1:]] for key in self._info_keys}
+        return Batch(
+            obs=obs[:-1],
+            next_obs=obs[1:],
+            action=action,
+            log_prob=np.zeros_like(reward),
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated & ~terminated,
+            first=np.arange(steps).reshape(reward.shape) == 0,
+            valid=np.ones_like(terminated),
+            carry=np.zeros((*reward.shape, carry_size), np.float32) if carry_size else None,
+            extras={key: np.array(column, np.float32) for key, column in extras.items()},
+        )
 
-    def _encode(self, obs: Any, info: Mapping[str, Any]) -> Obs:
-        codec = self._codec
-        state = codec.state_beside(obs)
-        arrays, _ = codec.pack({0: obs}, info, state, ())
-        if codec.state is not None and arrays.state is None:
-            raise Mismatch(
-                f"It lacks the global state, {codec.state}, that a central critic reads."
-            )
-        return arrays
+    def _observations(self, episode: Any, infos: list[dict[str, Any]]) -> Obs:
+        codec, observations = self._codec, _each(self._data.observation_space, episode.observations)
+        if not 1 < len(observations) == len(infos):
+            raise Mismatch(f"It has {len(observations)} observations for {len(infos) - 1} rewards.")
+        pairs = list(zip(observations, infos, strict=True))
+        if codec.spec.masked and any(find_mask(*pair) is None for pair in pairs[:-1]):
+            raise Mismatch("The env masks its actions, and the dataset has no action_mask.")
+        rows = [codec.pack({0: obs}, info, None, ())[0] for obs, info in pairs]
+        if codec.state is not None and any(row.state is None for row in rows):
+            raise Mismatch(f"It lacks {codec.state}, which is the central critic's state.")
+        return Obs.stack(rows)[:, None]
+
+    def _actions(self, episode: Any) -> Array:
+        codec, actions = self._codec, _each(self._data.action_space, episode.actions)
+        rows = np.array([codec.encode_action(action) for action in actions])[:, None]
+        values = rows[..., len(codec.spec.action.choices) :]
+        values[...] = np.where(codec.action_layouts[0].bounded, values.clip(-1, 1), values)
+        return rows
 
 
 def _each(space: Space[Any], batched: Any) -> list[Any]:

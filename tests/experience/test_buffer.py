@@ -10,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrun import Refusal, RunError
+from rlrun.config.compose import compose
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.returns import td_target
 from rlrun.experience.buffer import Buffer
 from rlrun.experience.sequences import read_sequences
+from rlrun.experience.strategies import Replay
 from tests.cases.toys import Noise, Spaces
-from tests.harness import OFF_POLICY, SEED, Spy, action_kind, start, tensors
+from tests.harness import OFF_POLICY, SEED, Spy, action_kind, name_of, start, tensors
 
 GAMMA = 0.9
 
@@ -242,3 +244,14 @@ def test_a_lost_buffer_refills_before_learning_goes_on(caplog):
     assert resumed.rounds(1).algorithm.updates == updates + 2
     assert len(resumed.loop.replay.buffer) == 36
     assert resumed.loop.replay.metrics() == {"replay/stored": 90}
+
+
+class Unchanged(Replay):
+    pass
+
+
+def test_an_empty_subclass_learns_as_its_parent_does_and_may_have_workers():
+    own = f"replay._target_={name_of(Unchanged)}"
+    assert compose(["algo=dqn", own, "workers=process"]).values["replay"]["capacity"]
+    parent, child = (start("dqn", Noise, {}, *words).rounds(2) for words in ([], [own]))
+    assert torch.equal(parent.weights(), child.weights())

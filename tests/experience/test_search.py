@@ -1,10 +1,14 @@
 """A replay strategy in which the user writes the loop."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import rlrun
 from rlrun import RunError
+from rlrun.wiring.actors import ActorFactory
+from rlrun.workers.remote import _join
 from tests.experience.test_until_success import Doors, Pair, Script, learned_rows, stored, summary
 from tests.harness import OFF_POLICY, Spy, action_kind, name_of, set_linear, start
 
@@ -267,3 +271,39 @@ def test_a_team_is_searched_with_dicts():
 
 def test_rewards_that_a_search_gives_are_clipped_like_the_envs():
     assert summary(searching(OwnNumbers, {"algo.reward_clip": 1.0}).rounds(1))[0][1] == 1
+
+
+class Counted(Loop):
+    searches = 0
+
+    def search(self, env):
+        self.searches += 1
+        super().search(env)
+
+    def state_dict(self):
+        return {"searches": self.searches}
+
+    def load_state_dict(self, state):
+        self.searches = state["searches"]
+
+
+class WorkersHere:
+    """Each env's actor as a remote worker builds it, without the process."""
+
+    def __init__(self, started, generation=0):
+        self.policy, factory = started.policy, ActorFactory(started.config, False)
+        self.actors = [factory([env], generation) for env in (0, 1)]
+
+    def collect(self, steps):
+        rollouts = [actor.work(self.policy.weights(), 1, steps) for actor in self.actors]
+        return _join(pickle.loads(pickle.dumps(rollouts)))
+
+
+def test_workers_search_and_a_replacement_takes_up_their_state():
+    settings = {"num_envs": 2, "replay.n_step": 2, "algo.warmup_steps": 100}
+    started = searching(Counted, settings, "replay=prioritized", rewards=REWARDS)
+    started.loop.replay.inline, started.loop.workers = False, WorkersHere(started)
+    rows = [[obs, reward, end, x, end == 6] for obs, (reward, x, end) in TWO_STEPS.items()]
+    np.testing.assert_allclose(sorted(summary(started.rounds(3))), sorted(rows * 2), atol=1e-4)
+    started.loop.workers = WorkersHere(started, generation=1)
+    assert started.rounds(1).policy.notes["search"] == {0: {"searches": 4}, 1: {"searches": 4}}
