@@ -39,10 +39,14 @@ def record(words: list[str]) -> int:
 def resume(words: list[str]) -> int:
     given = _parse_run(
         "resume",
-        "Continue a run, in the same folder and the same MLflow run.",
+        "Continue a run or a sweep, in the same folder and the same MLflow run.",
         "such as total_steps=2e5; each one is applied or refused",
         words,
     )
+    from rlrun.studies.resume import find_sweep, resume_sweep
+
+    if folder := find_sweep(given.run):
+        return resume_sweep(folder, given.options)
     from rlrun.runs.resume import go_on
     from rlrun.runs.run_folder import find
     from rlrun.runs.session import Job
@@ -75,11 +79,15 @@ def export(words: list[str]) -> int:
 def report(words: list[str]) -> int:
     description = "Compare runs across seeds: a table and learning curves."
     parser = Parser(prog="rlrun report", description=description)
-    parser.add_argument("experiment", metavar="EXPERIMENT", nargs="?", default=default_experiment())
-    experiment = parser.parse_args(words).experiment.removeprefix("experiment=")
+    usage = "an experiment's name, and metric=KEY, scores=FILE, names=FILE"
+    parser.add_argument("words", metavar="EXPERIMENT KEY=VALUE", nargs="*", help=usage)
+    words = parser.parse_args(words).words
+    # An experiment's name may hold an = too.
+    options = [word for word in words if word.startswith(("metric=", "scores=", "names="))]
+    experiment, *rest = [word for word in words if word not in options] or [default_experiment()]
     from rlrun.reports.report import report
 
-    report(experiment)
+    report(experiment.removeprefix("experiment="), [*options, *rest])
     return endings.FINISHED
 
 

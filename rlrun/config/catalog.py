@@ -1,15 +1,13 @@
 """The option files of conf/ and of the user's config folders."""
 
-import contextlib
 import copy
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra import version
 from hydra.core.object_type import ObjectType
 
 from rlrun.config.defaults_list import Expansion
@@ -58,18 +56,6 @@ class Layer:
         prefixes = (dotted(key[:length]) for length in range(len(key), 0, -1))
         line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
         return f"{self.path}, line {line}: " if line else f"{self.path}: "
-
-
-@contextlib.contextmanager
-def current_hydra_rules() -> Iterator[None]:
-    """Hydra keeps its compatibility level in a global, which another app may have set."""
-    state = version.VersionBase.instance()
-    before = state.version_base
-    version.setbase("1.3")
-    try:
-        yield
-    finally:
-        state.version_base = before
 
 
 def covers(env: Tree, env_id: str) -> bool:

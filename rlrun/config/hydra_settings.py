@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterator
 
 import hydra
+from hydra import version
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.config.catalog import CONF, current_hydra_rules
+from rlrun.config.catalog import CONF
 from rlrun.config.overrides import quoted
 from rlrun.config.request import Request
 from rlrun.config.tree import Tree, dotted, key_of, leaves, nearest
@@ -84,13 +85,15 @@ def _hydras_own(request: Request, choices: dict[str, str]) -> DictConfig:
 
 @contextlib.contextmanager
 def _no_other_app() -> Iterator[None]:
-    theirs = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
+    """Hydra keeps the running app and its compatibility level in globals."""
+    app, level = GlobalHydra.instance(), version.VersionBase.instance()
+    theirs = app.hydra, level.version_base
+    app.clear()
     try:
-        with current_hydra_rules():
-            yield
+        yield
     finally:
-        GlobalHydra.instance().hydra = theirs
+        GlobalHydra.set_instance(app)
+        app.hydra, level.version_base = theirs
 
 
 def _require(group: str, option: str, options: list[str]) -> None:
@@ -101,7 +104,3 @@ def _require(group: str, option: str, options: list[str]) -> None:
     guess = nearest(option, options, cutoff=0)
     hint = f"Did you mean {guess}?" if guess else "Hydra has no such group."
     raise Refusal(f"{group} has no option '{option}'. {hint}")
-
-
-def hydra_loader(catalog: object) -> "hydra.core.config_loader.ConfigLoader":  # TRANSITION
-    return catalog  # type: ignore[return-value]

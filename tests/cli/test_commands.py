@@ -55,8 +55,9 @@ def test_a_signal_gives_128_and_its_number(number, api):
         ("eval r episodes=1e2 env.id=E", call.evaluate("r", ["episodes=1e2", "env.id=E"])),
         ("record r data=a/b-v0", call.record("r", ["data=a/b-v0"])),
         ("export r checkpoint=best", call.export("r", checkpoint="best")),
-        ("report", call.report("rlrun")),
-        ("report 100%", call.report("100%")),
+        ("report", call.report("rlrun", [])),
+        ("report 100%", call.report("100%", [])),
+        ("report metric=loss/value lr=1", call.report("lr=1", ["metric=loss/value"])),
         ("ui --port 5123", call.serve(5123)),
     ],
 )
