@@ -5,11 +5,16 @@ defaults:
   - override /env: many_actions
   - override /replay: until_success
 
-total_steps: 100_000
+total_steps: 20_000
 num_envs: 8
 algo:
   gamma: 0.5  # no key affects the doors after it
-  epsilon_fraction: 0.6  # most random tries fail, so exploring takes many
+  lr: 3.0e-3
+  lr_end: 0.0
+  updates: 4
+  warmup_steps: 500
+  target_every: 200
+  epsilon_fraction: 0.9  # most random tries fail, so exploring takes many
 replay:
   info_key: success
   keep: last

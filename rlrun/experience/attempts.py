@@ -1,7 +1,6 @@
 """Envs whose steps are attempts: each is marked as a success or not, and failures are masked."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -48,7 +47,6 @@ class AttemptEnvs:
         self.spec, self.ids, self.record_steps = envs.spec, envs.ids, envs.record_steps
         envs.record_steps = True
         self._failed = FailedActions(len(envs.ids), sum(envs.spec.action.choices))
-        self._plain = self._shown = envs.obs  # the pool's own, and that with the bans
         self._refresh()
 
     def __getattr__(self, name: str) -> Any:
@@ -56,14 +54,12 @@ class AttemptEnvs:
 
     @property
     def obs(self) -> Obs:
-        """Reading it changes nothing, since a watchdog's thread does so too."""
-        is_current = self._plain is self._envs.obs  # not once an evaluation has borrowed the envs
-        return self._shown if is_current else self._look(deepcopy(self._failed))
+        if self._plain is not self._envs.obs:  # an evaluation has borrowed the envs
+            self._refresh()
+        return self._shown
 
     def step(self, action: Array) -> Outcome:
-        if self._plain is not self._envs.obs:
-            self._refresh()
-        before, alive = self._shown, self._envs.alive
+        before, alive = self.obs, self._envs.alive
         outcome = self._envs.step(action)
         success, answered = np.zeros((2, *alive.shape), bool)
         for step in outcome.steps:
@@ -93,10 +89,8 @@ class AttemptEnvs:
         return came_back
 
     def _refresh(self) -> None:
-        self._shown, self._plain = self._look(self._failed), self._envs.obs
-
-    def _look(self, failed: FailedActions) -> Obs:
-        if self._policy is None:
-            return self._envs.obs
-        failed.counts[:, self._envs.first[:, 0]] = 0
-        return failed.restrict(self._envs.obs, Patience.of(self._policy))
+        self._plain: Obs = self._envs.obs
+        self._shown = self._plain
+        if self._policy is not None:
+            self._failed.counts[:, self._envs.first[:, 0]] = 0
+            self._shown = self._failed.restrict(self._plain, Patience.of(self._policy))

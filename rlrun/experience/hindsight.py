@@ -9,6 +9,7 @@ relabelled after every 1,000 steps, if it lasts so long.
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -101,8 +102,8 @@ class Hindsight(Replay):
     def _with_last_goal(self, rows: Batch, stretch: list[Pending]) -> Batch:
         goal, shape = stretch[-1][2]["achieved_goal"], rows.reward.shape
         seen = [stretch[0][1], *(after for _, _, after, _ in stretch)]
-        encoded = [self.setup.codec.encode({**obs, "desired_goal": goal})[0] for obs in seen]
-        obs = Obs.stack(encoded)[:, None]
+        pack = partial(self.setup.codec.pack, info=None, state=None, acting=())
+        obs = Obs.stack([pack({0: {**one, "desired_goal": goal}})[0] for one in seen])[:, None]
         arguments = [(after["achieved_goal"], goal, info) for _, _, after, info in stretch]
         reward = np.array([self.compute_reward(*each) for each in arguments], np.float32)
         if reward.size != len(stretch) or not np.isfinite(reward).all():

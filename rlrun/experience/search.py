@@ -130,7 +130,9 @@ class SearchReplay(SelectiveReplay):
         return rollout
 
     def store(self, batch: Batch) -> None:
-        blank = batch[:1, :1].map(np.zeros_like)
+        # A round in which no env stepped lacks the envs' extras.
+        like = self.buffer.read(np.zeros((1, 1), np.int64)) if len(self.buffer) else batch[:1, :1]
+        blank = like.map(np.zeros_like)
         for searched in self._searched:
             env, steps = searched.env, blank[:0]
             if searched.times.stop > searched.times.start:

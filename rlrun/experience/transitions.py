@@ -170,12 +170,17 @@ class Transitions:
         return {part: getattr(arrays, part) for part in parts if getattr(arrays, part) is not None}
 
     def _encoded(self, side: Side) -> tuple[Obs, Array]:
+        codec, (given, info) = self._codec, side
         try:
-            obs, present = self._codec.encode(*side)
+            # As if nobody had to act on it, since a last observation may have no legal action.
+            own = codec.by_position(given, others=True)
+            obs, _ = codec.pack(own, info, codec.state_beside(given), ())
         except Mismatch as error:
             raise RunError(f"A search stored an observation that does not fit. {error}") from None
         for part in (obs.local, obs.vector, obs.state):
             _finite(part, "observation")
+        present = np.isin(range(len(codec.agents)), list(own))
+        obs.alive = None if obs.alive is None else present
         return obs, present
 
     def _rewards(self, reward: Any) -> Array:

@@ -190,6 +190,21 @@ def test_an_unseen_next_observation_must_bring_its_mask():
     assert rows.next_obs.mask.ravel().tolist() == [1, 1, 0, 0, 0, 0]
 
 
+class DeadEnd(Unmasked):
+    next_info = {"action_mask": np.zeros(6)}  # noqa: RUF012
+
+    def search(self, env):
+        if not env.obs[1]:
+            env.store(env.step(3))
+        else:
+            env.add(env.obs, 4, 1.0, np.ones(4), True, next_info=self.next_info)
+
+
+def test_an_added_ending_needs_no_legal_action_and_has_zeros_as_extras():
+    started = searching(DeadEnd, {"env.info_keys": ["success"]}, env=Doors, forbidden=1).rounds(2)
+    assert stored(started).extras["success"].ravel().tolist() == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("edit", "row"),
     [
