@@ -9,7 +9,6 @@ relabelled after every 1,000 steps, if it lasts so long.
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from rlrun.core.errors import Refusal, RunError
 from rlrun.core.interfaces import Workers
 from rlrun.core.keys import Whole, at_most
 from rlrun.core.records import Rollout, State, Step
+from rlrun.envs.state import joined_state
 from rlrun.experience.setup import ReplaySetup
 from rlrun.experience.strategies import Replay
 
@@ -102,15 +102,18 @@ class Hindsight(Replay):
     def _with_last_goal(self, rows: Batch, stretch: list[Pending]) -> Batch:
         goal, shape = stretch[-1][2]["achieved_goal"], rows.reward.shape
         seen = [stretch[0][1], *(after for _, _, after, _ in stretch)]
-        pack = partial(self.setup.codec.pack, info=None, state=None, acting=())
-        obs = Obs.stack([pack({0: {**one, "desired_goal": goal}})[0] for one in seen])[:, None]
+        layout = self.setup.codec.observation_layouts[0]
+        local, vector = layout.encode_many([{**obs, "desired_goal": goal} for obs in seen])
+        obs = Obs(local, vector=vector)
+        if (state := self.setup.codec.state) and state.source == "joined":
+            obs.state = joined_state(self.setup.spec.obs, local, vector)
         arguments = [(after["achieved_goal"], goal, info) for _, _, after, info in stretch]
         reward = np.array([self.compute_reward(*each) for each in arguments], np.float32)
         if reward.size != len(stretch) or not np.isfinite(reward).all():
             raise RunError(f"compute_reward must give one finite number for a goal, not {reward}.")
         rows = rows.replace(
-            obs=self._showing(rows.obs, obs[:-1]),
-            next_obs=self._showing(rows.next_obs, obs[1:]),
+            obs=_showing(rows.obs, obs[:-1, None]),
+            next_obs=_showing(rows.next_obs, obs[1:, None]),
             reward=self.setup.clipped(reward.reshape(shape)),
         )
         if self.compute_terminated is not None:
@@ -118,11 +121,6 @@ class Hindsight(Replay):
             over, rows.terminated = rows.terminated | rows.truncated, ends.reshape(shape)
             rows.truncated = over & ~rows.terminated
         return rows
-
-    def _showing(self, real: Obs, relabelled: Obs) -> Obs:
-        source = self.setup.codec.state
-        state = relabelled.state if source and source.source == "joined" else real.state
-        return replace(real, local=relabelled.local, vector=relabelled.vector, state=state)
 
     def _check_reward(self, row: Batch, step: Step) -> None:
         own = self.compute_reward(
@@ -135,6 +133,11 @@ class Hindsight(Replay):
                 f"{own}. Relabelled steps get compute_reward's, without what a wrapper or a "
                 "callback changes."
             )
+
+
+def _showing(real: Obs, relabelled: Obs) -> Obs:
+    state = real.state if relabelled.state is None else relabelled.state
+    return replace(real, local=relabelled.local, vector=relabelled.vector, state=state)
 
 
 def _storable(value: Any) -> Any:

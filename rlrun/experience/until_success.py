@@ -65,7 +65,7 @@ class UntilSuccess(AttemptKeys, SelectiveReplay):
             actions = setup.spec.action.choices[0]
             self.retries = Retries(setup.num_envs, actions, allows_chance=ban_failed == "auto")
         elif ban_failed is True:
-            log.warning("replay.ban_failed=true bans nothing: it takes one agent's Discrete action.")
+            log.warning("replay.ban_failed=true bans nothing: it needs one Discrete action.")
 
     def store(self, batch: Batch) -> None:
         numbers = self.see(batch, self.envs)

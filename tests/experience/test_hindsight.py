@@ -80,6 +80,13 @@ def test_a_memory_meets_one_goal_in_each_episode():
     assert set(goals[batch.valid]) == {1, 2, 3, 9}
 
 
+def test_a_central_critics_joined_state_has_the_new_goal():
+    started = start("sac", Line, {}, "replay=hindsight", "critic=central", continuous=True)
+    rows = stored(started.rounds(1))
+    assert (rows.next_obs.state == rows.next_obs.local[:, 0]).all()
+    assert set(rows.obs.state[:, 1]) == {1, 2, 3, 9}
+
+
 def test_rewards_that_compute_reward_does_not_give_are_reported(caplog):
     relabelled(Line, {"replay.goals": 1})
     assert "compute_reward" not in caplog.text
