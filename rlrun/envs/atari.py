@@ -1,11 +1,13 @@
 """Atari's standard preprocessing: Mnih et al. 2015, with the resets of OpenAI Baselines."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from rlrun.core.batch import Array
 from rlrun.core.errors import Refusal
 from rlrun.envs.layers import layers
 
@@ -62,6 +64,9 @@ class Frames(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._noop_max, self._frame_skip = noop_max, frame_skip
         limits = [x._max_episode_steps for x in layers(env) if hasattr(x, "_max_episode_steps")]
         self._step_limit = min(limits, default=None)
+        self._shrink: Callable[[Array], Array]
+        frame_shape: tuple[int, ...]
+        screen_shape: tuple[int, ...]
         if game._obs_type == "ram":
             self._read, self._shrink = self.ale.getRAM, lambda screen: screen
             screen_shape = frame_shape = (self.ale.getRAMSize(),)

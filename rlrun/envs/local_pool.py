@@ -114,7 +114,8 @@ class LocalPool(EnvPool):
         )
         codec.tells_who_acts &= not options.flat_state  # a buffer of format 1 has no such column
         self.spec = codec.spec
-        self.state_source = state and f"{state}{'' if state.at_reset else ', unknown at reset'}"
+        late = "" if self.spec.state_at_reset else ", unknown at reset"
+        self.state_source = None if state is None else f"{state}{late}"
         for name in dict.fromkeys(text):
             self._warn(f"{name} is text, and is left out of what the agent sees.")
         if masked and not self.spec.masked:

@@ -133,7 +133,7 @@ class VectorPool(LocalPool):
             self._episodes.started[~acted[:, 0]] += 1
         reward = exact.astype(np.float32)
         self._check_finite(reward, "reward", self._indices)
-        gains = self._scores.gains if self.options.inner_score else None
+        gains: Array = self._scores.gains if self.options.inner_score else None
         fits = gains is not None and gains.size == exact.size
         self._episodes.returns += gains.reshape(acted.shape) if fits else exact
         over = ended[:, 0]

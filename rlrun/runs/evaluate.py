@@ -97,7 +97,8 @@ def _play(
     saved: Saved, values: Mapping[str, Any], seed: int, video: Path | None
 ) -> tuple[Evaluation, int]:
     """The evaluation, and the number of frames filmed."""
-    env, borrows = evaluation_config(values) | {"processes": 0}, values["eval"]["borrow"]
+    env: dict[str, Any] = evaluation_config(values) | {"processes": 0}
+    borrows = values["eval"]["borrow"]
     ids = range(min(evaluation_width(values), values["num_envs"]) if borrows else 1)
     with ExitStack() as cleanup:
         with refusing_to_render(env["id"], video is not None):

@@ -18,7 +18,6 @@ from rlrun.policies.policy import Policy
 from rlrun.training import global_rng
 from rlrun.training.evaluation import SEED_STREAMS, EnvSource, Evaluator
 from rlrun.wiring.replay import acting_envs
-from rlrun.wiring.replay import success_condition as success_condition
 
 _OF_ONE_COPY = {"log_info", "score", "seed_every"}  # env keys that need no env of their own
 

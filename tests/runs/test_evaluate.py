@@ -98,6 +98,24 @@ def test_a_finished_policy_is_evaluated_on_a_changed_env(train, capsys):
             rlrun.evaluate(result.run_dir, [word])
 
 
+class Unique(Blind):
+    """Can be made once in a process."""
+
+    made = 0
+
+    def __init__(self):
+        Unique.made += 1
+        assert Unique.made == 1
+        super().__init__()
+
+
+def test_a_run_and_its_evaluation_each_make_one_copy_if_they_borrow(train, monkeypatch):
+    monkeypatch.setattr(Unique, "made", 0)
+    result = train(f"env={HERE}:Unique num_envs=1 eval.borrow=true")
+    monkeypatch.setattr(Unique, "made", 0)
+    assert evaluate(result.run_dir).mean == result.eval_return
+
+
 def test_until_success_does_not_repeat_failed_actions(train):
     result = train("algo=dqn env=many_actions replay=until_success eval.episodes=1")
     evaluation = evaluate(str(result.run_dir))
