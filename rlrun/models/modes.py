@@ -10,6 +10,7 @@ from rlrun.models.exactness import UNSET, Watch, is_exactly
 from rlrun.models.mlp import ACTIVATIONS
 
 _NOT_NETWORKS = ("extras", "normalizer", "state_normalizer", "value_scale")
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 _MODELESS = {
     *(nn.Linear, nn.Conv2d, nn.LayerNorm, nn.LSTM, nn.GRU, *ACTIVATIONS.values()),
     *(nn.Flatten, nn.Identity, nn.Sequential, nn.ModuleList),
@@ -68,7 +69,7 @@ def switched(modules: Sequence[nn.Module], *, training: bool) -> Iterator[None]:
 
 
 def is_dropout(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.dropout._DropoutNd) and module.p > 0
+    return isinstance(module, _DROPOUTS) and module.p > 0
 
 
 def _unfrozen(module: nn.Module) -> Iterator[nn.Module]:

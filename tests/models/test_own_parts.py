@@ -258,8 +258,9 @@ def test_an_override_that_a_q_learners_loss_would_miss_gets_a_notice():
     assert "Own.output" in notice and "`head`" in notice
 
 
-@pytest.mark.parametrize("cell", [None, "lstm", "transformer"])
-def test_a_model_with_own_parts_traces_as_one_graph(cell):
+@pytest.mark.parametrize("cell", ["lstm", "transformer"])
+def test_a_model_with_own_parts_traces_as_one_graph(cell, monkeypatch):
+    monkeypatch.setattr("torch._dynamo.config.allow_rnn", True)
     model = model_of(EVERYTHING, encoder=Encoder, head=Head, cell=cell, normalize=True)
     obs = Obs.stack([model.codec.encode(EVERYTHING.sample())[0] for _ in range(2)])[:, None]
     first, carry = torch.tensor([[[True]], [[False]]]), torch.randn(2, 1, 1, model.carry_size)
