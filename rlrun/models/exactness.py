@@ -1,7 +1,4 @@
-"""Whether modules are still exactly the built-in ones, which every fast path must ask first.
-
-torch has no public way to list a module's hooks, so its private tables are read here.
-"""
+"""Whether modules are still exactly the built-in ones, which every fast path must ask first."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -10,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules import module as torch_module
+from torch.nn.utils.parametrize import is_parametrized
+
+from rlrun.core.torch_private import hook_tables, member_tables
 
 
 def overrides_nothing(own: type, parent: type) -> bool:
@@ -31,9 +30,9 @@ def is_exactly(module: nn.Module, kind: type) -> bool:
     """It computes what `kind` does: no override, hook or parametrization changes it."""
     return (
         overrides_nothing(type(module), kind)
-        and not any(_hooks(module))
+        and not any(hook_tables(module))
         and "forward" not in vars(module)
-        and "parametrizations" not in module._modules
+        and (type(module) is kind or not is_parametrized(module))
     )
 
 
@@ -45,23 +44,14 @@ def _any_method(kind: type, names: Iterable[str]) -> bool:
     return any(name != "__init__" and callable(getattr(kind, name, None)) for name in names)
 
 
-def _hooks(module: nn.Module) -> list[dict[int, Any]]:
-    return [
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        torch_module._global_forward_hooks,
-        torch_module._global_forward_pre_hooks,
-    ]
-
-
 class Watch:
     """Notices a hook, child or parameter that comes or goes, in a few microseconds."""
 
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
-        tables: list[dict[Any, Any]] = [
-            table for one in modules for table in (one._modules, one._parameters, *_hooks(one))
-        ]
+    def __init__(self, modules: Iterable[nn.Module], *, parameters: bool = True) -> None:
+        tables: list[dict[Any, Any]] = []
+        for module in modules:
+            children, weights = member_tables(module)
+            tables += [children, *hook_tables(module), *([weights] if parameters else [])]
         distinct = {id(table): table for table in tables}.values()
         self._empty = [table for table in distinct if not table]
         self._filled = [dict.values(table) for table in distinct if table]

@@ -69,7 +69,8 @@ class _Recurrent(Unrolling):
     rnn: nn.LSTM | nn.GRU
 
     def forward(self, x: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
-        rnn, states = self.rnn, carry.split(self.rnn.hidden_size, -1)
+        rnn = self.rnn
+        states = carry.chunk(self.carry_size // rnn.hidden_size, -1)
         after: Any
         if is_exactly(rnn, nn.LSTM):  # torch's one-step functions take a third of the time
             after = torch.lstm_cell(x, states, *self._weights())

@@ -1,16 +1,40 @@
 """Fully connected layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from rlrun.core.torch_private import member_tables
+from rlrun.models.exactness import UNSET, Watch, is_exactly
+
+Step = Callable[[Tensor], Tensor]
 HIDDEN_GAIN = math.sqrt(2)
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_IN_PLACE: dict[type, Step] = {nn.Tanh: torch.tanh_, nn.ReLU: torch.relu_}
 
 
-class MLP(nn.Sequential):
+class Layers(nn.Sequential):
+    """Calling a module costs as much as a small product. So while no layer has been changed or
+    hooked, linear layers and their activations run as functions."""
+
+    _watch = UNSET
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super().forward(x)  # type: ignore[no-any-return,no-untyped-call]
+        if self._watch.changed():
+            self._watch = Watch([self, *self], parameters=False)
+            self._steps = list(map(_as_function, self, [None, *self]))
+        for step in self._steps:
+            x = step(x)
+        return x
+
+
+class MLP(Layers):
     """Maps the last axis through `sizes`. With `gain`, that of the output, it is orthogonal."""
 
     def __init__(
@@ -31,6 +55,20 @@ class MLP(nn.Sequential):
             if layer_norm:
                 self.append(nn.LayerNorm(outputs))
             self.append(ACTIVATIONS[activation]())
+
+
+def _as_function(layer: nn.Module, before: nn.Module | None) -> Step:
+    if is_exactly(layer, nn.Linear):
+        return partial(_affine, member_tables(layer)[1])
+    is_fresh = before is not None and is_exactly(before, nn.Linear)  # nothing else holds it
+    return (
+        _IN_PLACE.get(type(layer), layer) if is_fresh and is_exactly(layer, type(layer)) else layer
+    )
+
+
+def _affine(parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """They are looked up in every call, since `functional_call` swaps them."""
+    return nn.functional.linear(x, parameters["weight"], parameters["bias"])
 
 
 def linear(inputs: int, outputs: int, gain: float | None) -> nn.Linear:

@@ -1,8 +1,8 @@
 """What every model has: normalisers, and networks in the roles `actor`, `critic` and `shared`."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self
@@ -162,29 +162,32 @@ class Model(nn.Module):
         """One step of acting with memory: the role's outputs, and every memory advanced."""
         features, carries = None, []
         for owner, columns in self.carry_columns.items():
-            memory, size = carry[..., columns], self.roles[owner][0].size
+            memory, acts = carry[..., columns], role is not None and self.trunk_of[role] == owner
             if self.can_see(owner, obs):
-                both = self._each(owner, Network.step, self._inputs(owner, obs), memory)
-                memory = both[..., size:]
-                if role is not None and self.trunk_of[role] == owner:
-                    features = self._after_shared(role, both[..., :size])
+                step = partial(Network.step, with_features=acts)
+                memory = self._each(owner, step, self._inputs(owner, obs), memory)
+                if role is not None and acts:
+                    size = columns.stop - columns.start
+                    memory, features = (
+                        memory[..., :size],
+                        self._after_shared(role, memory[..., size:]),
+                    )
             carries.append(memory)
         if role is not None and features is None:
             features = self.features(role, obs, None, None)
-        return None if features is None else self.head(role, features), torch.cat(carries, -1)
+        outputs = None if role is None or features is None else self.head(role, features)
+        return outputs, torch.cat(carries, -1)
 
     def can_see(self, role: str, obs: Obs) -> bool:
         """False for a central critic without the state, as in a loaded agent."""
         return obs.state is not None or not self._sources[self.trunk_of.get(role, role)].state
 
-    @contextmanager
-    def learning(self) -> Iterator[None]:
+    def learning(self) -> AbstractContextManager[None]:
         """In here, passes with a gradient and several rows run the user's modules in training
         mode. Frozen modules never are, nor any under `keeps_ratios`."""
-        modes = self._modes
-        modes.look(self)
-        with modes.learning([] if self.keeps_ratios else modes.trainable()):
-            yield
+        modes = self._modes.look(self)
+        modes.on = [] if self.keeps_ratios else modes.trainable()
+        return modes
 
     def rest(self) -> None:
         """Puts every module in eval mode, as acting needs."""

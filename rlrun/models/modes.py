@@ -32,7 +32,7 @@ class Modes:
         if self._watch.changed() and not self.is_learning:
             parts = [part for name, part in model.named_children() if name not in _NOT_NETWORKS]
             modules = [module for part in parts for module in part.eval().modules()]
-            self._watch, model.training = Watch([model, *modules]), False
+            self._watch, model.training = Watch([model, *modules], parameters=False), False
             self._itself = [] if _is_modeless(model) else [model]
             self._parts = [part for part in parts if not all(map(_is_modeless, part.modules()))]
             self.has_buffers = any(True for part in self._parts for _ in part.buffers())
@@ -47,14 +47,15 @@ class Modes:
             part.eval()
         return self._itself + [module for module in found if module not in self._recurrent]
 
-    @contextmanager
-    def learning(self, modules: list[nn.Module]) -> Iterator[None]:
-        self.is_learning, self.on = True, modules
-        try:
-            with switched(modules + self._recurrent, training=True):
-                yield
-        finally:
-            self.is_learning, self.on = False, []
+    def __enter__(self) -> None:
+        self.is_learning = True
+        for module in self.on + self._recurrent:
+            module.training = True
+
+    def __exit__(self, *_: object) -> None:
+        for module in self.on + self._recurrent:
+            module.training = False
+        self.is_learning, self.on = False, []
 
 
 @contextmanager

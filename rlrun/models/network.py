@@ -15,7 +15,7 @@ from rlrun.models.contracts import ROWS, Trial
 from rlrun.models.encoders import Encoder, image_part
 from rlrun.models.heads import Branches, StateDependentNoise
 from rlrun.models.memory import GRU, LSTM, unroll
-from rlrun.models.mlp import MLP, linear
+from rlrun.models.mlp import MLP, Layers, linear
 from rlrun.models.options import HeadOptions, ModelOptions
 from rlrun.models.structure import Inputs, Structure
 from rlrun.models.transformer import Transformer
@@ -102,7 +102,7 @@ class Network(nn.Module):
                 layers = _hidden(inputs, options, gain) if with_hidden else []
                 size = (inputs, *options.hidden)[-1] if with_hidden else inputs
                 last = self._last_layer(size, head.outputs, options, gain)
-                branches.append(nn.Sequential(*layers, last))
+                branches.append(Layers(*layers, last))
             self.head: nn.Module = Branches(branches)
             return
         if with_hidden:
@@ -146,12 +146,14 @@ class Network(nn.Module):
             ).flatten(0, 1)
         return (x if hidden is None else hidden(x)).reshape(*lead, -1)
 
-    def step(self, inputs: Inputs, carry: Tensor) -> Tensor:
-        """One step with memory: the features, with the new carry joined behind them."""
-        assert self.cell is not None
-        x, after = self.cell(self._encode(inputs), carry.flatten(0, 2))
-        x = x if self.hidden is None else self.hidden(x)
-        return torch.cat([x, after], -1).reshape(*carry.shape[:3], -1)
+    def step(self, inputs: Inputs, carry: Tensor, *, with_features: bool) -> Tensor:
+        """One step with memory: the new carry, and behind it the features if they are wanted."""
+        cell, hidden = self.cell, self.hidden
+        assert cell is not None
+        x, after = cell(self._encode(inputs), carry.flatten(0, 2))
+        if with_features:
+            after = torch.cat([after, x if hidden is None else hidden(x)], -1)
+        return after.reshape(*carry.shape[:3], -1)  # type: ignore[no-any-return]
 
     def _encode(self, inputs: Inputs) -> Tensor:
         """`[rows, features]`"""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlrun.core.batch import Array
 from rlrun.models.exactness import is_exactly
-from rlrun.models.mlp import MLP
+from rlrun.models.mlp import Layers
 from rlrun.models.model import Model
 from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
@@ -63,7 +63,7 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
     if is_exactly(module, Network) and set(dict(module.named_children())) <= {"hidden", "head"}:
         for part in (module.hidden, getattr(module, "head", None)):
             yield from () if part is None else _layers(part)  # type: ignore[arg-type]
-    elif is_exactly(module, MLP) or is_exactly(module, nn.Sequential):
+    elif is_exactly(module, Layers) or is_exactly(module, nn.Sequential):
         for layer in module:  # type: ignore[attr-defined]
             yield from _layers(layer)
     else:
