@@ -1,6 +1,8 @@
 """Calling a model by hand: what it takes, and what it gives."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlrun.core.batch import Array, Obs
+from rlrun.core.distributions import Distribution, SquashedGaussian
 from rlrun.core.spec import EnvSpec
 
 
@@ -24,6 +27,27 @@ class Deferred:
     def get(self) -> Tensor | None:
         with torch.set_grad_enabled(self._with_gradient):
             return self._compute()
+
+
+@dataclass
+class Output:
+    """What calling a model gives. Tensors lead with `[T, B, N]`."""
+
+    dist: Distribution | SquashedGaussian | None  # None where the policy is no network
+    value: Tensor | None  # in reward units; None for a central critic that was given no state
+    q: Tensor | None = None  # DQN: the value of every action
+    valid: Tensor | None = None  # False for padding, where whoever made the input says so
+    deferred: dict[str, Deferred] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def features(self) -> Tensor | None:
+        """The input of the actor's head; where there is no actor, of the critic's."""
+        return self.deferred["features"].get()
+
+    @cached_property
+    def carry(self) -> Tensor | None:
+        """`[B, N, M]`: the memory after the last step, or None without one."""
+        return self.deferred["carry"].get()
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:

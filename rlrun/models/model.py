@@ -3,8 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -16,33 +15,13 @@ from rlrun.core.errors import RunError
 from rlrun.core.spec import EnvSpec
 from rlrun.models.assembly import assemble
 from rlrun.models.calling import Deferred, Encodes, as_obs, as_tensor
+from rlrun.models.calling import Output as Output
 from rlrun.models.modes import Modes, is_dropout, switched
 from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.options import HeadOptions, ModelOptions
 from rlrun.models.sources import split_state
 from rlrun.models.structure import Inputs
-
-
-@dataclass
-class Output:
-    """What calling a model gives. Tensors lead with `[T, B, N]`."""
-
-    dist: Distribution | SquashedGaussian | None  # None where the policy is no network
-    value: Tensor | None  # in reward units; None for a central critic that was given no state
-    q: Tensor | None = None  # DQN: the value of every action
-    valid: Tensor | None = None  # False for padding, where whoever made the input says so
-    deferred: dict[str, Deferred] = field(default_factory=dict, repr=False)
-
-    @cached_property
-    def features(self) -> Tensor | None:
-        """The input of the actor's head; where there is no actor, of the critic's."""
-        return self.deferred["features"].get()
-
-    @cached_property
-    def carry(self) -> Tensor | None:
-        """`[B, N, M]`: the memory after the last step, or None without one."""
-        return self.deferred["carry"].get()
 
 
 class Model(nn.Module):
@@ -156,7 +135,7 @@ class Model(nn.Module):
         self, role: str, x: Tensor, *, frozen: bool = False, copy: int | None = None
     ) -> Tensor:
         """With `frozen`, gradients reach `x` but not the weights. `copy` picks one of several."""
-        return self._each(role, partial(_run_head, frozen=frozen, copy=copy), x)
+        return self._each(role, partial(Network.run_head, frozen=frozen, copy=copy), x)
 
     def step(self, role: str | None, obs: Obs, carry: Tensor) -> tuple[Tensor | None, Tensor]:
         """One step of acting with memory: the role's outputs, and every memory advanced."""
@@ -310,15 +289,6 @@ class Model(nn.Module):
 
 def _run(network: Network, *arrays: Any) -> Tensor:
     return network(*arrays)  # type: ignore[no-any-return]
-
-
-def _run_head(network: Network, x: Tensor, frozen: bool, copy: int | None) -> Tensor:
-    head: Any = network.head if copy is None else network.head.get_submodule(str(copy))
-    rows = x.reshape(-1, x.shape[-1])
-    if frozen:
-        weights = {name: w.detach() for name, w in head.named_parameters(remove_duplicate=False)}
-        head = partial(torch.func.functional_call, head, weights, tie_weights=False)
-    return head(rows).reshape(*x.shape[:-1], -1)  # type: ignore[no-any-return]
 
 
 def _trains(x: Inputs | Tensor) -> bool:
