@@ -131,11 +131,9 @@ class Model(nn.Module):
                 features = torch.where(joins[..., None], blank, features)
         return self._after_shared(role, features)
 
-    def head(
-        self, role: str, x: Tensor, *, frozen: bool = False, copy: int | None = None
-    ) -> Tensor:
-        """With `frozen`, gradients reach `x` but not the weights. `copy` picks one of several."""
-        return self._each(role, partial(Network.run_head, frozen=frozen, copy=copy), x)
+    def head(self, role: str, x: Tensor, *, frozen: bool = False) -> Tensor:
+        """With `frozen`, gradients reach `x` but not the weights."""
+        return self._each(role, partial(Network.run_head, frozen=frozen), x)
 
     def step(self, role: str | None, obs: Obs, carry: Tensor) -> tuple[Tensor | None, Tensor]:
         """One step of acting with memory: the role's outputs, and every memory advanced."""

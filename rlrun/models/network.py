@@ -155,12 +155,10 @@ class Network(nn.Module):
             after = torch.cat([after, x if hidden is None else hidden(x)], -1)
         return after.reshape(*carry.shape[:3], -1)  # type: ignore[no-any-return]
 
-    def run_head(self, x: Tensor, *, frozen: bool, copy: int | None) -> Tensor:
-        head: Any = self.head if copy is None else self.head.get_submodule(str(copy))
+    def run_head(self, x: Tensor, frozen: bool) -> Tensor:
+        head: Any = self.head
         if frozen:
-            weights = {
-                name: w.detach() for name, w in head.named_parameters(remove_duplicate=False)
-            }
+            weights = {key: w.detach() for key, w in head.named_parameters(remove_duplicate=False)}
             head = partial(torch.func.functional_call, head, weights, tie_weights=False)
         outputs: Tensor = head(x.reshape(-1, x.shape[-1]))
         return outputs.reshape(*x.shape[:-1], -1)

@@ -7,17 +7,15 @@
 | And that network is a built-in MLP, on the CPU | NumPy, on views of the learner's weights |
 """
 
-from collections.abc import Callable
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from rlrun.core.batch import Array, Batch, Obs
 from rlrun.models.exactness import UNSET, Watch, has_patched_methods, is_exactly
 from rlrun.models.model import Model, Output
-from rlrun.models.normalizer import Normalizer
 from rlrun.policies.numpy_pass import NumPyPass, numpy_pass
+from rlrun.policies.numpy_pass import numpy_standardizer as numpy_standardizer
+from rlrun.policies.numpy_pass import with_agent_ids as with_agent_ids
 
 
 class ActingPass:
@@ -86,21 +84,6 @@ def whole_output(model: Model, obs: Obs, carry: Tensor | None) -> Output:
     """Calls the model as a loss does, on a batch of one step whose outcome is not known yet."""
     no = torch.zeros(obs.local.shape[:3], dtype=torch.bool, device=obs.local.device)
     return model(Batch(obs, obs, None, None, None, no, no, no, ~no, carry))  # type: ignore[no-any-return]
-
-
-def numpy_standardizer(normalizer: Normalizer | None) -> Callable[[Array], Array]:
-    if normalizer is None:
-        return lambda x: x.astype(np.float32, copy=False)
-
-    def standardize(x: Array) -> Array:
-        x = (x - normalizer.shift.cpu().numpy()) / normalizer.std.cpu().numpy()
-        return np.minimum(np.maximum(x, -normalizer.clip, out=x), normalizer.clip, out=x)
-
-    return standardize
-
-
-def with_agent_ids(x: Array, ids: Array) -> Array:
-    return np.concatenate([x, np.broadcast_to(ids, (*x.shape[:-1], len(ids)))], -1)
 
 
 def _array(tensor: Tensor | None) -> Array:

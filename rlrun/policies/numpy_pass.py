@@ -20,7 +20,7 @@ _ZERO = np.zeros((), np.float32)  # converting a Python 0 takes longer than the 
 
 class NumPyPass:
     def __init__(self, model: Model, networks: list[list[nn.Module]]) -> None:
-        self._standardize = _float if model.normalizer is None else _normalizer(model.normalizer)
+        self._standardize = numpy_standardizer(model.normalizer)
         self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
         self._networks = [[_STEPS[type(x)](x) for x in layers] for layers in networks]
         self._viewed: list[Tensor] = [
@@ -35,7 +35,7 @@ class NumPyPass:
         x = self._standardize(local)
         envs, agents, _ = x.shape
         if self._ids is not None:
-            x = np.concatenate([x, np.broadcast_to(self._ids, (envs, agents, agents))], -1)
+            x = with_agent_ids(x, self._ids)
         if len(self._networks) > 1:
             return np.stack([_run(x[:, i], steps) for i, steps in enumerate(self._networks)], 1)
         return _run(x.reshape(envs * agents, -1), self._networks[0]).reshape(envs, agents, -1)
@@ -58,6 +58,23 @@ def numpy_pass(model: Model, role: str) -> NumPyPass | None:
     return NumPyPass(model, networks) if is_known and is_scaled_as_usual and starts_linear else None
 
 
+def numpy_standardizer(normalizer: Normalizer | None) -> Step:
+    if normalizer is None:
+        return lambda x: x.astype(np.float32, copy=False)
+    shift, std = normalizer.shift, normalizer.std
+    low, high = np.array(-normalizer.clip, np.float32), np.array(normalizer.clip, np.float32)
+
+    def step(x: Array) -> Array:
+        x = (x - shift.numpy(force=True)) / std.numpy(force=True)
+        return np.minimum(np.maximum(x, low, out=x), high, out=x)
+
+    return step
+
+
+def with_agent_ids(x: Array, ids: Array) -> Array:
+    return np.concatenate([x, np.broadcast_to(ids, (*x.shape[:-1], len(ids)))], -1)
+
+
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
     """In the order in which they run. What cannot be taken apart is given whole."""
     if is_exactly(module, Network) and set(dict(module.named_children())) <= {"hidden", "head"}:
@@ -76,23 +93,8 @@ def _run(x: Array, steps: list[Step]) -> Array:
     return x
 
 
-def _float(x: Array) -> Array:
-    return x.astype(np.float32, copy=False)
-
-
 def _view(weight: Tensor | None, otherwise: float) -> Array:
     return np.float32(otherwise) if weight is None else weight.detach().numpy()
-
-
-def _normalizer(normalizer: Normalizer) -> Step:
-    shift, std = normalizer.shift.numpy(), normalizer.std.numpy()
-    low, high = np.float32([-normalizer.clip, normalizer.clip])
-
-    def step(x: Array) -> Array:
-        x = (x - shift) / std
-        return np.minimum(np.maximum(x, low, out=x), high, out=x)
-
-    return step
 
 
 def _linear(layer: nn.Linear) -> Step:
