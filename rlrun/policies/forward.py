@@ -7,6 +7,9 @@
 | And that network is a built-in MLP, on the CPU | NumPy, on views of the learner's weights |
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,6 +27,8 @@ class ActingPass:
         self._watch = UNSET
         self._from_head = False
         self._numpy: NumPyPass | None = None
+        self.compiled: Callable[..., Any] | None = None  # stands in for `head_outputs`
+        self._looks = 0
 
     def is_from_head(self) -> bool:
         """It looks again whenever the model has changed, or its weights have moved."""
@@ -37,7 +42,7 @@ class ActingPass:
             outputs = self._numpy(obs.local)
             return outputs, None if carry is None else self.advance(obs, carry)
         with torch.inference_mode():
-            outputs, after = head_outputs(self.model, self.role, *self._tensors(obs, carry))
+            outputs, after = self._in_torch(self.role, obs, carry)
             return _array(outputs), _array(after)
 
     def whole(self, obs: Obs, carry: Array) -> Output:
@@ -48,15 +53,21 @@ class ActingPass:
         if carry is None:
             return None
         with torch.inference_mode():
-            return _array(head_outputs(self.model, None, *self._tensors(obs, carry))[1])
+            return _array(self._in_torch(None, obs, carry)[1])
+
+    def _in_torch(self, role: str | None, obs: Obs, carry: Array) -> Any:
+        if self.compiled is None:
+            return head_outputs(self.model, role, *self._tensors(obs, carry))
+        return self.compiled(self.model, role, *self._tensors(obs, carry), self._looks)
 
     def _tensors(self, obs: Obs, carry: Array) -> tuple[Obs, Tensor | None]:
         device = self._device
-        tensors = obs.map(lambda x: torch.tensor(x[None], device=device))
+        tensors = obs.map(lambda x: torch.from_numpy(x[None].copy()).to(device))
         return tensors, None if carry is None else torch.from_numpy(carry[None]).to(device)
 
     def _look(self) -> None:
         model, role = self.model, self.role
+        self._looks += 1
         model.rest()
         owners = [] if role is None else [role, model.trunk_of[role]]
         parts = [model.get_submodule(name) for name in owners] + [model.normalizer]

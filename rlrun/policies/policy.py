@@ -1,6 +1,7 @@
 """What every way of acting has in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -48,6 +49,10 @@ class Policy(ABC):
         with torch.inference_mode():
             chosen = self.choose_from(forward.whole(obs, carry), obs, carry, rng)
         return Choice(*chosen, forward.advance(obs, carry))
+
+    def act_through(self, compiled: Callable[..., Any]) -> None:
+        """Where acting needs torch, this takes the place of `head_outputs`."""
+        self._forward.compiled = compiled
 
     @abstractmethod
     def choose(
