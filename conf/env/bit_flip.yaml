@@ -1,4 +1,4 @@
-id: rlrun.envs.demos.bit_flip:BitFlip  # match a goal by flipping bits; -7 is near the best return
+id: rlrun.envs.demos.bit_flip:BitFlip  # match a goal by flipping bits; the best return is about -6.5
 kwargs:
   bits: 15  # and as many steps
 log_info: [success]
