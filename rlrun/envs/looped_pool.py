@@ -32,13 +32,11 @@ class LoopedPool(LocalPool):
         self._seed_every = options.seed_every or 0
         if options.seed_every is None and emulator(envs[0]):
             self._seed_every = ALE_SEED_EVERY
-        self.time_limit = time_limit(envs[0])
+        self.time_limit, self.cautions = time_limit(envs[0]), wrapper_warnings(envs[0])
         starts = self._fresh_starts()
         self._describe_from(starts)
         self._check_copies()
         self._episodes.trusts_info = not states_a_learning_reward(envs[0])
-        for message in wrapper_warnings(envs[0]):
-            self._warn(message)
         self._begin(starts)
         self._running = True
 

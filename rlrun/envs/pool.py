@@ -43,6 +43,7 @@ class EnvPool(ABC):
     first: Array
     record_steps: bool
     state_source: str | None  # in words
+    cautions: list[str]  # about wrappers that rlrun cannot make right
     time_limit: int | None  # no episode has more steps, if the env declares that
     reward_threshold: float | None
     fps: float

@@ -50,14 +50,12 @@ class VectorPool(LocalPool):
         self._space = getattr(env, f"{prefix}observation_space")
         action_space = getattr(env, f"{prefix}action_space")
         self._scores = vector_scores(env)
-        self.time_limit = self._scores.time_limit
+        self.time_limit, self.cautions = self._scores.time_limit, self._scores.warnings
         self._seeds = [self._draw_seed(0)]
         batch, info = self._reset()
         masked = find_mask(batch, info) is not None
         self._describe([self._space], [action_space], None, (batch, info_of(info, 0)), masked)
         self._episodes.trusts_info = self._scores.trusts_info
-        for message in self._scores.warnings:
-            self._warn(message)
         self._all, self._none = self._everyone[:, 0], self._nobody[:, 0]
         self._begin(batch, info)
         self._running = True

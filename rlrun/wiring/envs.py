@@ -44,7 +44,7 @@ def env_notices(pool: EnvPool) -> list[str]:
             f"image: {rows} x {columns} pixels, {channels} channel(s), "
             f"scaled from [{image.low:g}, {image.high:g}]"
         )
-    return notices
+    return notices + pool.cautions
 
 
 def evaluation_config(values: Mapping[str, Any]) -> dict[str, Any]:

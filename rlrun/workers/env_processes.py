@@ -24,7 +24,7 @@ from rlrun.envs.vector_pool import VectorPool
 from rlrun.workers.process_backend import ProcessBackend
 from rlrun.workers.script_code import with_script_code
 
-_FACTS = ("codec", "spec", "state_source", "time_limit", "reward_threshold", "fps")
+_FACTS = ("codec", "spec", "state_source", "cautions", "time_limit", "reward_threshold", "fps")
 _PER_ENV = ("ids", "streams", "seeds", "actions")  # of a pool's state
 _SECONDS_TO_CLOSE = 5
 

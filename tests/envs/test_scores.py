@@ -18,7 +18,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from rlrun.core.errors import Refusal
 from rlrun.envs.make import make_envs
-from rlrun.wiring.envs import FreshEnvs
+from rlrun.wiring.envs import FreshEnvs, env_notices
 from tests.envs.test_rebuilding import play, through_json
 from tests.envs.toys import Counter, Shifts, random_action, step
 
@@ -154,9 +154,8 @@ def normalised(mode):
 
 
 @pytest.mark.parametrize("mode", [None, "NextStep"])
-def test_a_wrapper_with_statistics_is_named(mode, caplog):
-    pool_of("normalised", mode=mode)
-    (message,) = caplog.messages
+def test_a_wrapper_with_statistics_is_named_in_the_first_lines(mode):
+    (message,) = env_notices(pool_of("normalised", mode=mode))
     assert "NormalizeObservation" in message and "model.normalize" in message
 
 
