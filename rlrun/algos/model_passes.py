@@ -77,4 +77,4 @@ def _successors(model: Model, batch: Batch) -> Batch:
 
 
 def _in_rows_of(batch: Batch, values: Tensor) -> Tensor:
-    return values.squeeze(-4).unflatten(-3, batch.first.shape[:2])  # type: ignore[no-any-return]
+    return torch.unflatten(values.squeeze(-4), -3, batch.first.shape[:2])

@@ -63,7 +63,7 @@ class SAC(QActorCritic):
             self.log_alpha = nn.Parameter(start)
             self.model.extras["temperature"] = nn.ParameterList([self.log_alpha])
         if self.target_entropy is None and not self.discrete:
-            used = self.model.used
+            used: Any = self.model.used
             self.target_entropy = -(setup.spec.action.continuous if used is None else used.sum(-1))
 
     def make_model(self, setup: Setup) -> ActorQ:
@@ -93,7 +93,7 @@ class SAC(QActorCritic):
         return q - self.temperature() * draw.log_prob
 
     def target_q(self, q: Tensor) -> Tensor:
-        return truncated_mixture(q, self.drop_quantiles) if self.quantiles else q.amin(-1)
+        return truncated_mixture(q, self.drop_quantiles or 0) if self.quantiles else q.amin(-1)
 
     def actor_q(self, q: Tensor) -> Tensor:
         """The value that the actor climbs, given every critic's on the last axis."""
@@ -105,6 +105,7 @@ class SAC(QActorCritic):
     def wanted_entropy(self, batch: Batch) -> Tensor | float:
         """What the temperature steers towards: never more than a row's legal actions allow."""
         if not self.discrete:
+            assert self.target_entropy is not None
             return self.target_entropy
         largest = largest_entropy(self.model.spec.action, batch)
         if self.target_entropy is None:

@@ -115,7 +115,8 @@ class ActorQ(Model):
         values = self.head("critic", torch.cat(parts, -1), frozen=frozen)
         if not self.quantiles:
             return values
-        return values.unflatten(-1, (self.critics, self.quantiles, -1)).movedim(-2, 0).flatten(-2)
+        values = torch.unflatten(values, -1, (self.critics, self.quantiles, -1))
+        return values.movedim(-2, 0).flatten(-2)
 
     def _without_padding(self, action: Tensor) -> Tensor:
         if self.used is None:

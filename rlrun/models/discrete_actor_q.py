@@ -58,7 +58,7 @@ class DiscreteActorQ(ActorQ):
     def _every_q(self, features: Tensor, others: Tensor, alive: Tensor, frozen: bool) -> Tensor:
         """`[T, B, N, actions, critics]`"""
         outputs = self._critics(features, [], others, alive, frozen)
-        return outputs.unflatten(-1, (self.critics, -1)).mT
+        return torch.unflatten(outputs, -1, (self.critics, -1)).mT
 
 
 def largest_entropy(actions: ActionSpec, batch: Batch) -> Tensor:
