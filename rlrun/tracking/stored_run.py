@@ -12,7 +12,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 
 from rlrun.core.files import lies_in
 from rlrun.tracking import database
-from rlrun.tracking.journal import Point
+from rlrun.tracking.journal import Point, is_evaluation
 from rlrun.tracking.names import MAX_VALUE, RESUMED_PREFIX, mlflow_key, mlflow_tags
 from rlrun.tracking.outbox import Upload
 from rlrun.tracking.store import Store
@@ -23,8 +23,9 @@ log = logging.getLogger("rlrun")
 class StoredRun:
     def __init__(self, store: Store, run: Run, folder: Path) -> None:
         self.id: str = run.info.run_id
-        self.points: dict[tuple[str, int], float] = {}  # that earlier stretches sent
+        self.points: dict[tuple[str, int], float] = {}
         self._store, self._client, self._folder = store, store.client, folder
+        self._tags: dict[str, str] = dict(run.data.tags)
         self._artifacts = store.artifacts(run)
 
     def read(self) -> Run:
@@ -42,14 +43,13 @@ class StoredRun:
                 del self.points[place]
 
     def put_points(self, points: Sequence[tuple[Point, int]]) -> None:
-        new = [
-            Metric(key, value, timestamp, step)
-            for (name, step, value), timestamp in points
-            if self.points.get((key := mlflow_key(name), step)) != value
-        ]
-        self.withdraw([(x.key, x.step) for x in new if (x.key, x.step) in self.points])
-        if new:
-            self._client.log_batch(self.id, metrics=new, synchronous=True)
+        latest = {(mlflow_key(name), step): (value, when) for (name, step, value), when in points}
+        new = {at: point for at, point in latest.items() if self.points.get(at) != point[0]}
+        self.withdraw([at for at in new if at in self.points])
+        if metrics := [Metric(key, *point, step) for (key, step), point in new.items()]:
+            self._client.log_batch(self.id, metrics=metrics, synchronous=True)
+        # Only an evaluation is ever logged a second time.
+        self.points |= {at: value for at, (value, _) in new.items() if is_evaluation(at[0])}
 
     def put_tags(self, tags: Mapping[str, object]) -> None:
         batch = [RunTag(key, value) for key, value in mlflow_tags(tags).items()]
@@ -95,12 +95,13 @@ class StoredRun:
 
     def _list_table(self, path: str) -> None:
         """The UI shows as tables the files that a tag lists. What it cannot hold goes in more."""
-        tags, entry = self.read().data.tags, {"path": path, "type": "table"}
+        tags, entry = self._tags, {"path": path, "type": "table"}
         key, number = MLFLOW_LOGGED_ARTIFACTS, 1
         while entry not in (listed := listed_tables(tags.get(key, "[]"))):
             text = json.dumps([*listed, entry], separators=(",", ":"))
             if len(text) <= MAX_VALUE or not listed:
                 self.put_tags({key: text})
+                tags[key] = text
                 return
             key, number = f"{MLFLOW_LOGGED_ARTIFACTS}.{number + 1}", number + 1
 

@@ -49,6 +49,7 @@ def save(state: State, folder: Path, stem: str) -> None:
     tree, tensors = file_names(stem)
     (folder / tree).write_text(json.dumps(plain(state, stem)), encoding="utf-8")
     save_file(arrays, folder / tensors)
+    arrays.clear()  # `plain` refers to itself, and would hold them until the next collection
     with suppress(OSError):  # safetensors lets only the owner read; not every disk has modes
         shutil.copymode(folder / tree, folder / tensors)
 

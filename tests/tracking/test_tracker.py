@@ -150,7 +150,8 @@ def test_control_characters_are_stored_as_text(store):
     assert (data.params["a"], data.tags["b"]) == ("\\x1b[2J\\x00", "\\x07")
 
 
-def test_a_logged_model_is_listed_with_its_run_and_can_be_registered(store):
+def test_a_logged_model_is_listed_with_its_run_and_can_be_registered(store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{store}")  # the registry looks there
     tracker, folder = start()
     (folder / "model").mkdir()
     (folder / "model/MLmodel").write_text("flavors: {}")
@@ -213,6 +214,17 @@ def test_a_point_that_only_the_store_has_gives_way_to_the_folders(store):
     tracker.log(5, {"a": 2})
     tracker.finish("FINISHED")
     assert points(tracker.run_id, "a") == [(5, 2)]
+
+
+@pytest.mark.parametrize("again", [1, 2])
+def test_a_repeated_evaluation_replaces_one_that_was_never_sent(store, again):
+    tracker, folder = start()
+    tracker.close()
+    Journal(folder).append(5, {"eval/return": 1})
+    tracker = Tracker.reopen(folder, steps=5)
+    tracker.log(5, {"eval/return": again})
+    tracker.finish("FINISHED")
+    assert points(tracker.run_id, "eval/return") == tracker.history()["eval/return"] == [(5, again)]
 
 
 def test_a_batch_whose_answer_was_lost_is_stored_once(store, monkeypatch):
