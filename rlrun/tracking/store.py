@@ -71,9 +71,6 @@ class Store:
                 + shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", address.public])
             ) from None
 
-    def release(self) -> None:
-        """No connection is kept, so there is nothing to do."""
-
     def create_run(
         self, experiment: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> str:

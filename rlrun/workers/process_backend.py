@@ -14,12 +14,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from threading import Event
 from typing import Any
 
 from joblib.externals.loky.backend import get_context
 
 from rlrun.core.keeper import Keeper, kill_with_descendants
 from rlrun.workers.host import ONE_THREAD, Host
+
+_SECONDS_TO_SEND = 0.005
 
 
 class ProcessBackend:
@@ -53,11 +56,16 @@ class ProcessHandle:
         self._exchanges.submit(self._pipe.send_bytes, make_actor)
 
     def call(self, method: str, *arguments: Any) -> Future[bytes]:
-        return self._exchanges.submit(self._exchange, (method, *arguments))
+        sent = Event()
+        answer = self._exchanges.submit(self._exchange, (method, *arguments), sent)
+        # The worker idles until that thread gets the GIL, which a busy learner seldom lets go of.
+        sent.wait(_SECONDS_TO_SEND)
+        return answer
 
-    def _exchange(self, request: tuple[Any, ...]) -> bytes:
+    def _exchange(self, request: tuple[Any, ...], sent: Event) -> bytes:
         try:
             self._pipe.send(request)
+            sent.set()
             return self._pipe.recv_bytes()
         except (EOFError, OSError):
             self._process.join(1)
