@@ -33,6 +33,10 @@ class Script:
     masked: bool = False  # the half that the observation's number names is illegal
     first_leaves: bool = False  # the first agent terminates after one step
 
+    @property
+    def asks(self) -> bool:
+        return self.episodes[0][-1].asks is not None
+
 
 @dataclass
 class World:
@@ -112,6 +116,8 @@ class _Play:
 
     def reward(self, agent: int, action: Any) -> float:
         stage, layout = self.stages[self.time], self.world.actions[agent]
+        if stage.asks is None and not self.script.masked:
+            return stage.pays
         first = layout.encode(action)[0]
         side = _half(first, layout.choices[0]) if layout.choices else (first.clip(-1, 1) + 1) / 2
         if self.script.masked and layout.choices and side == stage.shows:

@@ -19,10 +19,10 @@ from rlrun.wiring.build import Built
 
 GAMMA = 0.5  # values settle in a few steps, and a wrong power of it is far from the right one
 _TOLERANCE = 0.12
-# Rounds and learning rate. The slower try spares a part that merely learns slowly.
-_TRIES = ((80, 1e-2), (300, 2e-3))
+# Rounds, envs and learning rate. The slower try spares a part that merely learns slowly.
+_TRIES = ((70, 4, 1e-2), (250, 8, 2e-3))
 _LARGE_MODEL = 200_000  # parameters, above which the first try's rate is lowered
-_ENVS, _JUDGED_SHARE = 8, 0.15
+_JUDGED_SHARE = 0.15  # the last of a try
 _TOO_SLOW = "Or it learns too slowly, or cannot tell the probe's two observations apart."
 
 
@@ -131,10 +131,10 @@ def run_probe(config: RunConfig, sample: Sample, probe: Probe, parameters: int) 
     """`config` is from `for_probes`."""
     if probe.obstacle:
         return [skipped(name, probe.obstacle) for name in probe.names]
-    for rounds, lr in _TRIES:
-        lr = min(lr, _TRIES[-1][1]) if parameters > _LARGE_MODEL else lr
+    for rounds, envs, lr in _TRIES:
+        lr = min(lr, _TRIES[-1][-1]) if parameters > _LARGE_MODEL else lr
         world = World(sample, {config.values["replay"].get("info_key", STAGE_KEY): True})
-        tuned = _on_probe(config, world, probe.script, rounds, lr)
+        tuned = _on_probe(config, world, probe.script, rounds, envs, lr)
         has_started = False
         try:
             with rehearsal(tuned) as built:
@@ -166,7 +166,7 @@ def _train(built: Built, world: World, script: Script) -> Learned:
     loop.hooks.of["on_learn_on_batch"].append(listen)
     while loop.run.steps < total:
         loop.round()
-    if script.masked or script.episodes[0][-1].asks is not None:
+    if script.masked or script.asks:
         evaluation = built.evaluator(40)
         assert evaluation is not None
         learned.greedy_return = evaluation.mean
@@ -174,11 +174,13 @@ def _train(built: Built, world: World, script: Script) -> Learned:
     return learned
 
 
-def _on_probe(config: RunConfig, world: World, script: Script, rounds: int, lr: float) -> RunConfig:
+def _on_probe(
+    config: RunConfig, world: World, script: Script, rounds: int, envs: int, lr: float
+) -> RunConfig:
     algo = config.values["algo"]
     kind = probe_envs.TeamProbe if world.codec.multi_agent else probe_envs.SingleProbe
-    is_fresh, asks = algo["needs"]["data"] == "fresh", script.episodes[0][-1].asks is not None
-    rows = 8 if is_fresh else 2
+    is_fresh, asks = algo["needs"]["data"] == "fresh", script.asks
+    rows = 4 if is_fresh else 2
     if isinstance(algo["optimizer"], dict):  # such as SGD, whose rates are on another scale
         lr = max(10 * lr if rounds > _TRIES[0][0] else lr, algo["lr"])
     changes = {
@@ -187,8 +189,8 @@ def _on_probe(config: RunConfig, world: World, script: Script, rounds: int, lr: 
         "env.info_keys": [*config.values["env"]["info_keys"], STAGE_KEY],
         "env.state.source": "joined" if world.states is None else "info",
         "env.state.key": STATE_KEY,
-        "num_envs": _ENVS,
-        "total_steps": rounds * rows * _ENVS,
+        "num_envs": envs,
+        "total_steps": rounds * rows * envs,
         "algo.rollout_steps": rows,
         "algo.lr": lr,
         "algo.alpha": 0.05 * asks,  # a soft value holds the entropy too
@@ -200,8 +202,8 @@ def for_probes(config: RunConfig) -> RunConfig:
     """The same parts, with settings under which any right algorithm settles quickly."""
     algo = {"gamma": GAMMA, "lr_end": 0.0, "lr_fraction": 1.0, "lr_schedule": "linear"}
     algo |= {"critic_lr": None, "reward_clip": None, "weight_decay": 0.0, "target_kl": None}
-    algo |= {"epochs": 2, "batch_size": 64, "updates": 2, "warmup_steps": 64, "value_clip": None}
-    algo |= {"target_every": 32, "tau": 0.2, "learn_alpha": False, "policy_delay": 1}
+    algo |= {"epochs": 2, "batch_size": 64, "updates": 2, "warmup_steps": 32, "value_clip": None}
+    algo |= {"target_every": 16, "tau": 0.2, "learn_alpha": False, "policy_delay": 1}
     algo |= {"epsilon": 1.0, "epsilon_end": 0.3, "noise": 0.5, "policy_every": 1, "policy_lr": 0.1}
     env = {"preprocessing": None, "wrappers": [], "log_info": [], "processes": 0, "seed_every": 0}
     evaluation = {"env": {}, "greedy": True, "epsilon": 0.0, "borrow": False, "num_envs": None}
