@@ -51,6 +51,7 @@ def test_the_page_runs_as_written(page, workdir, monkeypatch):
     copy_empty_store(workdir / "outputs")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workdir}/outputs/mlflow.db")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(workdir / "datasets"))
     monkeypatch.setattr("mlflow.set_tracking_uri", lambda uri: None)  # it would outlive the test
     names = {}
     for module in [name for name in sys.modules if name.startswith("my_")]:

@@ -44,14 +44,16 @@ from rlrun.core.batch import Batch, Obs
 from rlrun.experience.buffer import Buffer
 
 rows, images, chunk = int(sys.argv[1]), sys.argv[2] == "images", 200
-shape, dtype = ((84, 84, 4), np.uint8) if images else ((4,), np.float32)
-frames = np.random.default_rng(0).integers(0, 255, (chunk + 1, 1, 1, *shape)).astype(dtype)
+shape, dtype = ((84, 84), np.uint8) if images else ((4,), np.float32)
+played = np.random.default_rng(0).integers(0, 255, (chunk + 4, 1, 1, *shape)).astype(dtype)
 number, flag = np.zeros((chunk, 1, 1), np.float32), np.zeros((chunk, 1, 1), bool)
 action = np.zeros((chunk, 1, 1, 1), np.int64)
 before = psutil.Process().memory_info().rss
-buffer = Buffer(rows, envs=1, n_step=1, images=images)
+buffer = Buffer(rows, envs=1, n_step=1, images=images, frame_axis=-3 if images else None)
 for episode in range(rows // chunk):
-    frames.reshape(chunk + 1, -1)[:, :2] = divmod(episode, 256)  # no two episodes share a frame
+    played.reshape(chunk + 4, -1)[:, :2] = divmod(episode, 256)  # no two episodes share a frame
+    stacks = [played[shift : shift + chunk + 1] for shift in range(4)]
+    frames = np.stack(stacks, -3) if images else stacks[0]
     sides = Obs(frames[:-1]), Obs(frames[1:])
     buffer.add(Batch(*sides, action, number, number, flag, flag, flag, ~flag, discount=number))
 print(psutil.Process().memory_info().rss - before)
@@ -100,7 +102,7 @@ def rows():
     ours = seconds_until("first step", RLRUN, "+callbacks.probe._target_=probes.FirstStep")
     yield "First training step", f"{ours:.1f} s; a bare script {bare:.1f} s"
 
-    ppo = [*WORKLOADS["ppo"].overrides.split(), "~tuned", "eval.every=0"]
+    ppo = [*WORKLOADS["ppo"].overrides.split(), "~tuned", "eval.every=0", "compile=false"]
     ppo.append("+callbacks.probe._target_=probes.OtherThreads")
     short, short_peak, folder, output = whole_run(*ppo, "total_steps=300_000")
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
@@ -115,7 +117,7 @@ def rows():
 
     for label, count, kind in (
         ("1M CartPole rows", 1e6, "vectors"),
-        ("100k images", 1e5, "images"),
+        ("1M steps of four stacked frames", 1e6, "images"),
     ):
         size = int(launch(sys.executable, "-c", REPLAY, int(count), kind).communicate()[0])
         yield f"Replay of {label}", f"{size / 1e6:,.0f} MB"

@@ -19,7 +19,8 @@ from filelock import FileLock
 
 from rlrun.config.compose import compose
 from rlrun.core.errors import Refusal
-from rlrun.reports.figure import draw
+from rlrun.reports.curves import curve_of
+from rlrun.reports.figure import draw_curves
 from rlrun.reports.report import report
 from tests.benchmarks.targets import TARGETS
 
@@ -31,9 +32,9 @@ HEADER = [
 ]
 
 
-def reported(experiment):
+def reported(experiment, metric):
     try:
-        (row,) = report(experiment)
+        (row,) = report(experiment, [f"metric={metric}"])
     except Refusal:  # nothing has run yet
         return None
     return row
@@ -52,7 +53,7 @@ def train(target):
     overrides = [*target.overrides.split(), "eval.every=0", f"eval.episodes={target.episodes}"]
     config = compose(overrides, command_line=True)
     experiment = f"{target.name}_{hashlib.sha256(config.to_json().encode()).hexdigest()[:8]}"
-    row, times = reported(experiment), Path("outputs", f"{experiment}.seconds")
+    row, times = reported(experiment, target.metric), Path("outputs", f"{experiment}.seconds")
     finished = {result.seed for result in row.seeds} if row else set()
     missing = [seed for seed in map(str, range(target.seeds)) if seed not in finished]
     with tempfile.TemporaryDirectory() as scratch:
@@ -64,16 +65,17 @@ def train(target):
             with times.open("a") as file:
                 print(seconds, file=file)
     seconds = fmean(map(float, times.read_text().split()))
-    return reported(experiment), config.values["total_steps"], seconds
+    return experiment, config.values["total_steps"], seconds
 
 
 def number(value):
     return f"{value:.2f}" if abs(value) < 10 else f"{value:,.{int(abs(value) < 1000)}f}"
 
 
-def write(target, row, steps, seconds):
+def write(target, experiment, steps, seconds):
     picture = f"curves/{target.name}.png"
-    draw([row]).savefig(DOCS / picture, dpi=70)
+    curve, row = curve_of(reported(experiment, target.curve)), reported(experiment, target.metric)
+    draw_curves([curve], target.curve).savefig(DOCS / picture, dpi=70)
     returns = [result.final_return for result in row.seeds]
     met = (min(returns) if target.every_seed else row.median) >= target.target
     cells = [

@@ -12,6 +12,8 @@ class Target:
     seeds: int = 3
     episodes: int = 100  # of the final evaluation
     every_seed: bool = False  # the target holds for the worst seed, not only the median
+    metric: str = "eval/return"
+    curve: str = "episode/return"
     before: tuple[str, ...] = ()  # commands that make what the row needs
 
     @property
@@ -41,8 +43,8 @@ TARGETS = [
     Target("algo=pqn env=CartPole-v1", 475, "Its authors' 495"),
     Target("algo=sac env=CartPole-v1", 475),
     Target("algo=ppo env=long_cue model=transformer", 0.9),
-    Target("algo=dqn env=bit_flip replay=hindsight", 0.9, "DQN alone fails past 13 bits"),
-    Target("algo=bc env=CartPole-v1 data=cartpole/expert-v0", 475, before=EXPERT),
+    Target("algo=dqn env=bit_flip replay=hindsight", 0.9, metric="eval/info/success"),
+    Target("algo=bc data=cartpole/expert-v0", 475, curve="loss/policy", before=EXPERT),
     Target("algo=qmix env=two_step", 8, "Rashid et al. 2018: 8"),
     Target("algo=vdn env=two_step", 7, "Rashid et al. 2018: 7"),
     Target("algo=vdn env=mpe/simple_spread-v4", -20, "VDN -18.2 at 1M"),
