@@ -50,6 +50,12 @@ class Policy(ABC):
             chosen = self.choose_from(forward.whole(obs, carry), obs, carry, rng)
         return Choice(*chosen, forward.advance(obs, carry))
 
+    def output(self, obs: Obs, carry: Array) -> Output:
+        """The model's, for arrays as `act` takes them. Its tensors lead with `[1, B, N]`."""
+        self._forward.is_from_head()
+        with torch.no_grad():
+            return self._forward.whole(obs, carry)
+
     def act_through(self, compiled: Callable[..., Any]) -> None:
         """Where acting needs torch, this takes the place of `head_outputs`."""
         self._forward.compiled = compiled

@@ -129,6 +129,21 @@ def test_a_parametrized_layer(normalise):
     assert_one_policy(started.scramble())
 
 
+class Pooled(nn.TransformerEncoder):
+    def __init__(self, space):
+        super().__init__(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+
+    def forward(self, obs):
+        absent = torch.tensor([False, False, True]).expand(len(obs), -1)
+        entities = (obs[..., None] * torch.arange(4)).sin()
+        return super().forward(entities, src_key_padding_mask=absent).mean(1)
+
+
+def test_attention_with_a_mask_acts_as_it_learns():
+    word = f"model.encoder._target_={name_of(Pooled)}"
+    assert_one_policy(start("ppo", Noise, {"algo.lr": 0.0}, word).scramble())
+
+
 def test_only_exact_built_in_layers_act_in_numpy(monkeypatch):
     class Empty(ActorCritic):
         pass
