@@ -59,13 +59,16 @@ def pairs(words):
 
 
 def pairs_to_train(row):
-    """Files that only give one class other values take turns, but each meets each critic."""
+    """Files that only give one class other values take turns, but each meets each critic.
+
+    Ray runs the same worker as a process does, and is slow to start one. So it meets only each way
+    in which algorithms use workers and data.
+    """
     values = built_in_options("algo")[row[0].removeprefix("algo=")]
-    code = (
-        values["algo"]["_target_"],
-        values["algo"]["needs"]["workers"],
-        values["critic"]["central"],
-    )
+    needs = values["algo"]["needs"]
+    if "workers=ray" in row:
+        return pairs([(needs["workers"], needs["data"]), "workers=ray"])
+    code = values["algo"]["_target_"], needs["workers"], values["critic"]["central"]
     return pairs([code, *row[1:]]) | pairs([row[0], row[2]])
 
 
