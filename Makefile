@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Pinned here because a bare `torch` may fetch several GB; pyproject.toml allows a range.
 TORCH := torch==2.13.0
 
-.PHONY: run ui test lint install bench results
+.PHONY: run ui test lint install docs bench results
 
 run: .venv/.installed  ## the main job
 	$(BIN)/rlrun algo=impala_softmax
@@ -21,6 +21,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/python -m tests.config.reference
 
 bench: .venv/.installed-results .venv-peers/.installed  ## make bench ONLY="ppo dqn" times just those
 	$(BIN)/python -m tests.benchmarks.speed $(ONLY)

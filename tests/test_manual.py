@@ -15,8 +15,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Programs that users have copied from earlier releases. They are never edited.
 RELEASED = sorted(ROOT.glob("tests/fixtures/release_*/manual/*.md"))
-# These need a server, a cluster or minutes, and are tested in tests/cli and tests/workers.
-ELSEWHERE = re.compile(r"rlrun ui|hydra/launcher|search\b|workers\.address")
+# These need a server, a cluster or minutes, and are tested in tests/studies and tests/workers.
+ELSEWHERE = re.compile(r"rlrun ui|hydra/launcher|(recipe=|central_critic,)search|workers\.address")
 SHORT = "total_steps=160 eval.every=0 eval.episodes=1 eval.max_steps=20 checkpoint.every=0"
 
 
@@ -36,6 +36,7 @@ def shortened(words):
         return [re.sub(r"^(total_steps=).*", r"\g<1>320", word) for word in words]
     kept = [word for word in words if not word.startswith(("total_steps=", "eval."))]
     one_seed = [re.sub(r"^seed=.*[,(].*", "seed=0", word) for word in kept]
+    one_seed = [re.sub(r"n_trials=.*", "n_trials=1", word) for word in one_seed]
     return [*one_seed, *SHORT.split(), "workers=inline"]
 
 
