@@ -1,6 +1,7 @@
 """`init_from`: a new run that starts from another's weights and normalisers."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,7 +31,7 @@ def read_origin(run: str, algorithm: Algorithm) -> tuple[State, dict[str, str]]:
     rename(algorithm.model, policy["weights"]["model"])
     theirs, ours = _flat(policy["weights"]), _flat(algorithm.policy.weights())
     trained = {f"model/{name}" for name, _ in algorithm.model.named_parameters()}
-    if not any(_fits(theirs.get(name), ours[name]) for name in trained & ours.keys()):
+    if not trained & _fitting(theirs, ours):
         raise Refusal(
             f"None of the weights of init_from={run} fits this run's model. Choose the same "
             f"algorithm and model. {_misfits(theirs, ours)}"
@@ -43,6 +44,7 @@ def read_origin(run: str, algorithm: Algorithm) -> tuple[State, dict[str, str]]:
 def start_from(policy: State, algorithm: Algorithm) -> None:
     weights = algorithm.policy.weights()
     theirs, ours = _flat(policy["weights"]), _flat(weights)
+    fitting = _fitting(theirs, ours)
     if misfits := _misfits(theirs, ours):
         log.warning(f"init_from: not every weight fits. {misfits}")
 
@@ -51,7 +53,7 @@ def start_from(policy: State, algorithm: Algorithm) -> None:
             return {key: merged(child, f"{path}{key}/") for key, child in node.items()}
         if isinstance(node, list):
             return [merged(child, f"{path}{index}/") for index, child in enumerate(node)]
-        return theirs[path[:-1]] if _fits(theirs.get(path[:-1]), node) else node
+        return theirs[path[:-1]] if path[:-1] in fitting else node
 
     algorithm.policy.load_weights(merged(weights, ""))
     if algorithm.target is not None:
@@ -68,8 +70,16 @@ def _flat(node: Any, path: str = "") -> dict[str, Any]:
     return {name: x for key, child in items for name, x in _flat(child, f"{path}{key}/").items()}
 
 
-def _fits(their: Any, our: Any) -> bool:
-    return their is not None and np.shape(their) == np.shape(our)
+def _alike(theirs: dict[str, Any], ours: dict[str, Any]) -> set[str]:
+    return {name for name in theirs.keys() & ours if np.shape(theirs[name]) == np.shape(ours[name])}
+
+
+def _fitting(theirs: dict[str, Any], ours: dict[str, Any]) -> set[str]:
+    """A layer comes whole or not at all: a normaliser's count is wrong without its mean."""
+    layer = {name: re.sub(r"[./][^./]*$", "", name) for name in ours}
+    alike = _alike(theirs, ours)
+    unfit = {layer[name] for name in (theirs.keys() & ours) - alike}
+    return {name for name in alike if layer[name] not in unfit}
 
 
 def _misfits(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
@@ -79,6 +89,7 @@ def _misfits(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
             for name, our in ours.items()
             if name in theirs and np.shape(theirs[name]) != np.shape(our)
         ],
+        "Of the same layers, and so new": sorted(_alike(theirs, ours) - _fitting(theirs, ours)),
         "Only here, and so new": [name for name in ours if name not in theirs],
         "Only there, and so left out": [name for name in theirs if name not in ours],
     }

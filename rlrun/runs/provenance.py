@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import rlrun
+from rlrun.core.controls import AS_TEXT
 from rlrun.core.files import write_whole
 
 log = logging.getLogger("rlrun")
@@ -71,8 +72,9 @@ def changed_modules(folder: Path) -> list[str]:
 
 def warn_of_changed_code(folder: Path) -> bool:
     if changed := changed_modules(folder):
+        names = ", ".join(changed).translate(AS_TEXT)
         log.warning(
-            f"The code has changed since this run was trained: {', '.join(changed)}. "
+            f"The code has changed since this run was trained: {names}. "
             f"What it ran is in {_latest_copy(folder)}."
         )
     return bool(changed)

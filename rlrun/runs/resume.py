@@ -66,7 +66,9 @@ def go_on(folder: Path, overrides: Sequence[str], job: Job) -> Result:
         try:
             with chdir(job.home):
                 if link and link.run_id:
-                    tracker = Tracker.reopen(folder, params=config.values, steps=steps)
+                    tracker = Tracker.reopen(
+                        folder, params=config.values, former=stored.values, steps=steps
+                    )
                 else:  # killed in its first seconds
                     tracker = Tracker.start(folder, steps=steps, **job.description(config))
         except OSError as error:
@@ -75,7 +77,7 @@ def go_on(folder: Path, overrides: Sequence[str], job: Job) -> Result:
 
 
 def _deliver_the_rest(ended: Result, config: RunConfig) -> Result:
-    tracker = Tracker.reopen(ended.run_dir, params=config.values)
+    tracker = Tracker.reopen(ended.run_dir, params=config.values, former=config.values)
     if tracker.run_id != ended.run_id:  # a copy, which has become a run of its own
         run_folder.write_result(ended := replace(ended, run_id=tracker.run_id))
     upload_folder(ended.run_dir, tracker)

@@ -21,6 +21,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME, MLFLOW_USER
 
+from rlrun.core.controls import AS_TEXT
 from rlrun.core.errors import Refusal
 from rlrun.tracking import database, embedded
 from rlrun.tracking.address import DEFAULT_STORE, Address
@@ -188,7 +189,7 @@ def _user() -> str:
 
 def cause(error: BaseException) -> str:
     """What is at the bottom of MLflow's nested errors, in one line without credentials."""
-    while deeper := error.__cause__ or error.__context__:
+    while not isinstance(error, Refusal) and (deeper := error.__cause__ or error.__context__):
         error = deeper
     text = re.sub(r"://\S*@", "://", str(error) or type(error).__name__)
-    return textwrap.shorten(text, 400, placeholder="...").rstrip(".")
+    return textwrap.shorten(text, 400, placeholder="...").rstrip(".").translate(AS_TEXT)

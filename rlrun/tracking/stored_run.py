@@ -55,10 +55,15 @@ class StoredRun:
         batch = [RunTag(key, value) for key, value in mlflow_tags(tags).items()]
         self._client.log_batch(self.id, tags=batch, synchronous=True)
 
-    def put_params(self, params: Mapping[str, str]) -> None:
-        """MLflow cannot rewrite a param, so one that a resume changed becomes a tag."""
+    def put_params(self, params: Mapping[str, str], former: Mapping[str, str]) -> None:
+        """MLflow cannot rewrite a param, so one that a resume changed becomes a tag.
+
+        A key younger than the run is left out at its `former` value, or it would set the run apart
+        from its fellow seeds.
+        """
         data = self.read().data
-        new = [Param(key, value) for key, value in params.items() if key not in data.params]
+        lacking = params.keys() - data.params.keys()
+        new = [Param(key, params[key]) for key in lacking if params[key] != former.get(key)]
         changed = [
             RunTag(RESUMED_PREFIX + key, value)
             for key, value in params.items()
@@ -73,7 +78,8 @@ class StoredRun:
     def upload(self, upload: Upload, expect: Callable[[int], None]) -> None:
         """`expect` hears the size of each file before it is sent."""
         source, folder = self._folder / upload.artifact, PurePosixPath(upload.folder or "")
-        if folder.is_absolute() or ".." in folder.parts or not lies_in(self._folder, source):
+        climbs = ".." in (*folder.parts, *Path(upload.artifact).parts)
+        if climbs or folder.is_absolute() or not lies_in(self._folder, source):
             log.warning(f"{upload.artifact!r} is not uploaded: it leads outside the run's folder.")
             return
         files = [source, *source.rglob("*")]  # none, if it is a checkpoint that others replaced
@@ -83,7 +89,7 @@ class StoredRun:
             self._artifacts.log_artifact(str(file), str(inside) if inside.name else None)
         if upload.table and source.is_file():
             self._list_table(str(folder / source.name))
-        if upload.model and source.is_dir():
+        if upload.model and source.is_dir() and not any(map(Path.is_symlink, files)):
             self._log_model(source)
 
     def drop_replaced_checkpoints(self) -> None:

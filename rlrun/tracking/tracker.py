@@ -72,7 +72,7 @@ class Tracker:
                 experiment, link.first_tags.get(MLFLOW_RUN_NAME, name), {}, link.first_tags | own
             )
             run = StoredRun(store, store.client.get_run(link.run_id), folder)
-            run.put_params(flatten(params))
+            run.put_params(flatten(params), {})
             link.first_tags = {}
             link.save(folder, store.address)
             return run
@@ -86,7 +86,12 @@ class Tracker:
 
     @classmethod
     def reopen(
-        cls, folder: Path, *, params: Mapping[str, Any] | None = None, steps: int | None = None
+        cls,
+        folder: Path,
+        *,
+        params: Mapping[str, Any] | None = None,
+        former: Mapping[str, Any] | None = None,
+        steps: int | None = None,
     ) -> Self:
         """Sends what the store lacks. With `steps`, training goes on from that checkpoint."""
         tracker = cls(folder)
@@ -96,7 +101,9 @@ class Tracker:
             tracker._link.save(tracker._folder)
             tracker._sender.changes.append(lambda run: run.put_status("RUNNING", None))
         if flat := flatten(params or {}):
-            tracker._sender.changes.appendleft(lambda run: run.put_params(flat))
+            tracker._sender.changes.appendleft(
+                lambda run: run.put_params(flat, flatten(former or {}))
+            )
         tracker._recover(steps)
         tracker._sender.start(wait=True)
         return tracker

@@ -86,6 +86,13 @@ def test_weights_that_do_not_fit_are_named(untracked, capsys):
         train("a2c", "init_from=nowhere")
 
 
+def test_statistics_of_other_observations_are_not_counted(untracked, capsys):
+    origin = train("a2c", "model.normalize=true", "total_steps=40").run_dir
+    tuned = train("a2c", "model.normalize=true", "env=Acrobot-v1", f"init_from={origin}", *FROZEN)
+    assert saved(tuned.run_dir, "policy")["weights"]["model"]["normalizer.count"] == 10
+    assert "normalizer.count" in capsys.readouterr().err
+
+
 def test_a_fine_tuning_killed_early_starts_again_without_its_origin(untracked):
     origin = train("a2c", "total_steps=20").run_dir
     whole = train("a2c", f"init_from={origin}", "total_steps=40", *callback("PowerCut", at=20))

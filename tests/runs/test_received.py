@@ -36,7 +36,7 @@ def test_only_its_own_files_are_uploaded_and_only_to_the_users_store(tracked, li
     uploads += [("own.txt", "../../.."), ("own.txt", str(tracked))]
     (folder / ".outbox").mkdir()
     for number, (name, target) in enumerate(uploads):
-        upload = {"artifact": name, "folder": target, "table": False}
+        upload = {"artifact": name, "folder": target, "table": False, "model": name == "more"}
         (folder / f".outbox/{number}.json").write_text(json.dumps(upload))
     edit_json(folder / "mlflow.json", store=f"http://{listener}", relative_store="../other.db")
 

@@ -9,7 +9,7 @@ import pytest
 from rlrun.core.errors import Refusal
 from rlrun.tracking import sender, ui
 from rlrun.tracking.lookup import find_run_folder
-from rlrun.tracking.sweep import end_sweep
+from rlrun.tracking.sweep import set_sweep_status
 from rlrun.tracking.tracker import Tracker
 from tests.tracking.stores import Server, artifact, client, points, start, status, wait_until
 
@@ -101,7 +101,7 @@ def test_an_outage_loses_and_repeats_nothing(server, workdir, monkeypatch, caplo
     with pytest.raises(Refusal, match="Connection refused") as refusal:
         start("refused")
     assert len(str(refusal.value).splitlines()) == 1
-    end_sweep(ending.run_id, "FAILED")
+    set_sweep_status(ending.run_id, "FAILED", folder)
     assert "was not marked FAILED" in caplog.text
     assert {record.name for record in caplog.records} == {"rlrun"}
     assert "secret" not in caplog.text + str(refusal.value)

@@ -15,7 +15,7 @@ from rlrun.core.errors import Refusal
 from rlrun.tracking import embedded
 from rlrun.tracking.address import Address
 from rlrun.tracking.lookup import find_run_folder
-from rlrun.tracking.sweep import end_sweep, start_sweep
+from rlrun.tracking.sweep import set_sweep_status, start_sweep
 from rlrun.tracking.tracker import Tracker
 from tests.tracking.stores import artifact, client, copy_empty_store, entries, points, start, status
 
@@ -181,7 +181,7 @@ def test_a_sweep_is_the_parent_of_its_jobs(store):
     parent = start_sweep("rlrun", "sweep", {"seed": "0,1"})
     child, _ = start(parent_id=parent)
     child.finish("FINISHED")
-    end_sweep(parent, "FAILED")
+    set_sweep_status(parent, "FAILED", store.parent)
     assert client().get_parent_run(child.run_id).data.params == {"seed": "0,1"}
     assert status(parent) == "FAILED"
     with pytest.raises(Refusal, match="child runs"):

@@ -258,6 +258,13 @@ def test_changed_params_become_tags(store):
         assert "resumed.seed" not in run.data.tags
 
 
+def test_keys_younger_than_a_run_are_logged_only_once_changed(store):
+    tracker, folder = start(params={"seed": 0})
+    tracker.finish("KILLED")
+    Tracker.reopen(folder, params={"a": 1, "b": 2}, former={"a": 1, "b": 1}).close()
+    assert client().get_run(tracker.run_id).data.params == {"seed": "0", "b": "2"}
+
+
 def test_reopening_a_moved_folder_from_elsewhere(store, workdir, monkeypatch):
     tracker, folder = start()
     tracker.finish("KILLED")
