@@ -1,9 +1,9 @@
-"""Runs the update step through `torch.compile`, as one graph."""
+"""Runs the update step, and a pass of acting, through `torch.compile`, each as one graph."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any, Generic, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,101 +12,139 @@ from torch import Tensor
 from rlrun.algos.algorithm import LossFunction, Now
 from rlrun.algos.moving import MovingNumbers, put_back
 from rlrun.algos.tracing import Watcher
-from rlrun.core.batch import Batch
+from rlrun.core.batch import Batch, Obs
 from rlrun.core.records import State
 from rlrun.core.torch_private import WholeGraph, failures_to_compile
+from rlrun.models.model import Model
+from rlrun.policies.forward import head_outputs
 
-Result = TypeVar("Result")
 Rates = Mapping[str, Sequence[Any]]
-Step = Callable[[LossFunction, Batch, Now, Rates], Result]
+Step = Callable[[LossFunction, Batch, Now, Rates], Any]
 _MAX_SHAPES = 4
 
 
 class NotCompilable(Exception):
-    """Raised before any of the step has run. Its text says why, and where."""
+    """Raised before any of the function has run. Its text says why, and where."""
 
 
-class Compiled(Generic[Result]):
-    """A graph for each loss function and batch shape. Scheduled values enter as a tensor."""
+class Compiled:
+    """One function, with graphs of its own for each key."""
 
-    def __init__(self, step: Step[Result]) -> None:
-        self._step = step
+    def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
+        self._function, self._device = function, device
         self._graphs: dict[Any, tuple[WholeGraph, Watcher]] = {}
-        self.shapes: list[tuple[int, ...]] = []  # of the batches that are compiled for
-        self.moving = MovingNumbers()
-        self.seconds = 0.0  # spent compiling
+        self._moving = MovingNumbers()
+        self._seconds = 0.0
 
-    def takes(self, batch: Batch, may_add: bool) -> bool:
-        shape = batch.valid.shape
-        if may_add and shape not in self.shapes and len(self.shapes) < _MAX_SHAPES:
-            self.shapes.append(tuple(shape))
-        return shape in self.shapes
+    def run(self, key: Any, **arguments: Any) -> Any:
+        if key in self._graphs:
+            whole, _ = self._graphs[key]
+            replaced = self._moving.as_tensors(whole.scope(arguments), self._device)
+            try:
+                if graph := whole.fitting(arguments):
+                    return graph(**arguments)
+            finally:
+                put_back(replaced)
+        return self._trace(key, arguments)
+
+    def seconds_compiling(self) -> float:
+        """Since the last call."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
     def state_dict(self) -> State:
         """What makes a resumed run take the same graphs, which round in their own ways."""
-        return {"shapes": self.shapes, "moving": self.moving.names}
+        return {"moving": self._moving.names}
 
     def load_state_dict(self, state: State) -> None:
-        self.shapes, self.moving.names = list(map(tuple, state["shapes"])), state["moving"]
+        self._moving.names = state["moving"]
 
-    def __call__(
-        self, loss: LossFunction, batch: Batch, now: Now, rates: Rates, layout: int
-    ) -> Result:
-        scalars = torch.from_numpy(np.array([*now.values(), *chain(*rates.values())], np.float32))
-        if not batch.valid.is_cpu:
-            scalars = scalars.to(batch.valid.device, non_blocking=True)
-        key = getattr(loss, "__code__", None), batch.valid.shape, layout
-        arguments = {"step": self._step, "loss": loss, "batch": batch, "scalars": scalars}
-        arguments |= {"names": tuple(now), "rates": rates}
-        if key in self._graphs:
-            whole, _ = self._graphs[key]
-            replaced = self.moving.as_tensors(whole.scope(arguments), scalars.device)
-            try:
-                if graph := whole.fitting(arguments):
-                    return cast(Result, graph(**arguments))
-            finally:
-                put_back(replaced)
-        return self._trace(key, arguments, scalars.device)
-
-    def _trace(self, key: Any, arguments: dict[str, Any], device: torch.device) -> Result:
+    def _trace(self, key: Any, arguments: dict[str, Any]) -> Any:
         started = time.perf_counter()
         if key not in self._graphs:
-            watcher = Watcher(self.moving)
-            self._graphs[key] = WholeGraph(_whole_step, watcher, _options(device)), watcher
+            watcher = Watcher(self._moving)
+            self._graphs[key] = WholeGraph(self._function, watcher, self._options()), watcher
         whole, watcher = self._graphs[key]
-        self.moving.find_more(whole.scope(arguments))
-        replaced = self.moving.as_tensors(whole.scope(arguments), device)
+        self._moving.find_more(whole.scope(arguments))
+        replaced = self._moving.as_tensors(whole.scope(arguments), self._device)
         try:
-            return cast(Result, whole.trace(**arguments))
+            return whole.trace(**arguments)
         except failures_to_compile() as failure:
             raise NotCompilable(watcher.explain(failure)) from failure
         finally:
             put_back(replaced)
-            self.seconds += time.perf_counter() - started
+            self._seconds += time.perf_counter() - started
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "cpp_wrapper": self._device.type == "cpu",  # on a GPU it would need the CUDA toolkit
+            "cpp.use_decompose_tanh": True,
+            "fallback_random": True,  # so that dropout draws what it draws uncompiled
+            "size_asserts": False,  # the inputs have been checked, and parameters keep their shapes
+        }
+
+
+class CompiledStep(Compiled):
+    """A graph for each loss function and batch shape. Scheduled values enter as a tensor."""
+
+    def __init__(self, step: Step, device: torch.device) -> None:
+        super().__init__(_whole_step, device)
+        self._step = step
+        self._shapes: list[tuple[int, ...]] = []  # of the batches that are compiled for
+
+    def takes(self, batch: Batch, may_add: bool) -> bool:
+        shape = batch.valid.shape
+        if may_add and shape not in self._shapes and len(self._shapes) < _MAX_SHAPES:
+            self._shapes.append(tuple(shape))
+        return shape in self._shapes
+
+    def __call__(
+        self, loss: LossFunction, batch: Batch, now: Now, rates: Rates, layout: int
+    ) -> Any:
+        scalars = torch.from_numpy(np.array([*now.values(), *chain(*rates.values())], np.float32))
+        if not batch.valid.is_cpu:
+            scalars = scalars.to(self._device, non_blocking=True)
+        key, names = (getattr(loss, "__code__", None), batch.valid.shape, layout), tuple(now)
+        return self.run(
+            key, step=self._step, loss=loss, batch=batch, scalars=scalars, names=names, rates=rates
+        )
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"shapes": self._shapes}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._shapes = [tuple(shape) for shape in state["shapes"]]
 
 
 def _whole_step(
-    step: Step[Result],
+    step: Step,
     loss: LossFunction,
     batch: Batch,
     scalars: Tensor,
-    names: tuple[str, ...],
+    names: Sequence[str],
     rates: Rates,
-) -> Result:
+) -> Any:
     each = iter(scalars.unbind())
     now = {name: next(each) for name in names}
-    return step(
-        loss,
-        batch,
-        now,
-        {name: [next(each) for _ in range(len(own))] for name, own in rates.items()},
-    )
+    rates = {name: [next(each) for _ in range(len(own))] for name, own in rates.items()}
+    return step(loss, batch, now, rates)
 
 
-def _options(device: torch.device) -> dict[str, Any]:
-    return {
-        "cpp_wrapper": device.type == "cpu",  # on a GPU it would need the CUDA toolkit
-        "cpp.use_decompose_tanh": True,
-        "fallback_random": True,  # so that dropout draws what it draws uncompiled
-        "size_asserts": False,  # the batch has been checked, and parameters keep their shapes
-    }
+class CompiledActing(Compiled):
+    """`head_outputs` on the training envs, for a network that cannot act in NumPy."""
+
+    def __init__(self, envs: int) -> None:
+        super().__init__(head_outputs, torch.device("cpu"))
+        self._envs: int | None = envs
+
+    def __call__(
+        self, model: Model, role: str | None, obs: Obs, carry: Tensor | None, version: int
+    ) -> Any:
+        """`version` counts the changes to the model's modules and hooks."""
+        if obs.local.shape[1] == self._envs:
+            try:
+                return self.run((role, version), model=model, role=role, obs=obs, carry=carry)
+            except NotCompilable:  # the update step meets the same code, and names it
+                self._envs = None
+        return head_outputs(model, role, obs, carry)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlrun.algos.algorithm import Algorithm, LossFunction, Now
-from rlrun.algos.compiled import Compiled, NotCompilable, Rates
+from rlrun.algos.compiled import CompiledActing, CompiledStep, NotCompilable, Rates
 from rlrun.algos.optimizer import Gradients, Optimizer
 from rlrun.core.batch import Batch
 from rlrun.core.errors import RunError
@@ -37,16 +37,20 @@ class UpdateStep:
     ) -> None:
         self.algorithm, self.optimizer = algorithm, optimizer
         self.metrics, self.add_terms = metrics, add_terms
-        self.compiled: Compiled[_Result] | None = None
+        self.compiled: CompiledStep | None = None
         self.count = 0  # gradient steps so far
         self.is_last_round = False  # whose shorter batch is not worth compiling for
         self.reads_at_once = algorithm.device.type == "cpu"  # reading a number waits for a GPU
         self._unread: list[tuple[list[str], Tensor]] = []
         self._latest: dict[str, float] = {}
-        self._seconds_compiling = 0.0
+        self._graphs: dict[str, CompiledStep | CompiledActing] = {}
 
     def compile(self) -> None:
-        self.compiled = Compiled(self._step)
+        self.compiled = self._graphs["step"] = CompiledStep(self._step, self.algorithm.device)
+
+    def compile_acting(self, envs: int) -> None:
+        acting = self._graphs["acting"] = CompiledActing(envs)
+        self.algorithm.policy.act_through(acting)
 
     def __call__(self, loss: LossFunction, batch: Batch) -> Update:
         self.optimizer.follow_freezing()
@@ -88,18 +92,17 @@ class UpdateStep:
             for names, _ in unread:
                 self._check_and_log(names, numbers)
 
-    def seconds_compiling(self) -> float:
-        """Since the last call."""
-        seconds, self._seconds_compiling = self._seconds_compiling, 0.0
-        return seconds
+    def seconds_compiling(self) -> dict[str, float]:
+        """Since the last call: for the `step`, and for `acting`."""
+        return {name: graphs.seconds_compiling() for name, graphs in self._graphs.items()}
 
     def state_dict(self) -> State:
-        return {"count": self.count, "compiled": self.compiled and self.compiled.state_dict()}
+        return {"count": self.count} | {name: x.state_dict() for name, x in self._graphs.items()}
 
     def load_state_dict(self, state: State) -> None:
         self.count = state["count"]
-        if self.compiled and state.get("compiled"):
-            self.compiled.load_state_dict(state["compiled"])
+        for name in self._graphs.keys() & state.keys():
+            self._graphs[name].load_state_dict(state[name])
 
     def _step(self, loss_function: LossFunction, batch: Batch, now: Now, rates: Rates) -> _Result:
         loss = loss_function(batch, now)
@@ -119,19 +122,17 @@ class UpdateStep:
         return _Result(loss.update, names, numbers, list(gradients))
 
     def _compiled_step(
-        self, compiled: Compiled[_Result], loss: LossFunction, batch: Batch, now: Now, rates: Rates
+        self, compiled: CompiledStep, loss: LossFunction, batch: Batch, now: Now, rates: Rates
     ) -> _Result:
         self.metrics.held = held = []
         try:
-            result = compiled(loss, batch, now, rates, self.optimizer.layouts)
+            result: _Result = compiled(loss, batch, now, rates, self.optimizer.layouts)
         except NotCompilable as reason:
             self.compiled = self.metrics.held = None
             result = self._step(loss, batch, now, rates)  # a true fault is raised here, as it is
             log.warning(f"The update step runs uncompiled, because {reason}")
         finally:
             self.metrics.held = None
-            self._seconds_compiling += compiled.seconds
-            compiled.seconds = 0.0
         for name, value in held:
             self.metrics.add_unchecked({name: value})
         return result

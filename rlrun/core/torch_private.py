@@ -80,6 +80,8 @@ class WholeGraph:
     ) -> None:
         torch._dynamo.config.trace_autograd_ops = True
         torch._dynamo.config.specialize_float = True
+        torch._dynamo.config.allow_rnn = True
+        torch._dynamo.config.record_runtime_overhead = False
         torch._dynamo.config.use_numpy_random_stream = True  # or torch's would stand in for it
 
         def filter_guards(guards: Sequence[Any]) -> list[bool]:

@@ -1,6 +1,6 @@
 """Training time and where it goes. Start-up, compilation and evaluation are left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -24,11 +24,11 @@ class Clock:
     def stop(self) -> None:
         self._banked, self._since = self.seconds, None
 
-    def add_round(self, rollout: Rollout, learning: float, compiling: float) -> None:
+    def add_round(self, rollout: Rollout, learning: float, compiling: Mapping[str, float]) -> None:
         self._parts["env"] += rollout.env_seconds
-        self._parts["acting"] += rollout.acting_seconds
-        self._parts["learning"] += learning - compiling
-        self._banked -= compiling
+        self._parts["acting"] += rollout.acting_seconds - compiling.get("acting", 0.0)
+        self._parts["learning"] += learning - compiling.get("step", 0.0)
+        self._banked -= sum(compiling.values())
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:

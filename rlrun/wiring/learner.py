@@ -58,20 +58,21 @@ def build_learner(
 def compile_if_chosen(values: Mapping[str, Any], learner: Learner) -> list[str]:
     """Returns any notice for the run's first lines."""
     choice, steps = values["compile"], planned_gradient_steps(values)
-    if choice is False:
+    model, missing = learner.algorithm.model, _missing_tool(learner.algorithm)
+    if choice is False or (choice == "auto" and (missing or steps < _STEPS_THAT_REPAY)):
         return []
-    missing, obstacle = _missing_tool(learner.algorithm), _obstacle(values, learner.algorithm)
-    if choice == "auto":
-        if missing or obstacle or steps < _STEPS_THAT_REPAY:
-            return []
-        learner.step.compile()
-        return [f"compile=auto: compiling the update step, for about {steps:,} gradient steps"]
     if missing:
         raise Refusal(f"compile=true needs {missing}, or set compile=false.")
-    if obstacle:
-        return [f"compile=true: the update step runs uncompiled, because {obstacle}"]
+    # Convolutions gain nothing from it, and remote workers would each compile for themselves.
+    acts_here = values["workers"]["backend"] == "inline" and model.device.type == "cpu"
+    if acts_here and not model.spec.obs.images:
+        learner.step.compile_acting(values["num_envs"])
+    if obstacle := _obstacle(values, learner.algorithm):
+        notice = f"compile=true: the update step runs uncompiled, because {obstacle}"
+        return [notice] if choice is True else []
     learner.step.compile()
-    return []
+    notice = f"compile=auto: compiling the update step, for about {steps:,} gradient steps"
+    return [] if choice is True else [notice]
 
 
 def planned_gradient_steps(values: Mapping[str, Any]) -> int:

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 import torch
+from torch import nn
 from torch.testing import assert_close
 
 import rlrun
@@ -72,6 +73,27 @@ def test_the_step_is_one_graph_that_follows_the_schedules(graphs, algo, env, exp
     _, compiled = both_ways(algo, env, {"total_steps": 108, "algo.lr_end": 0.0}, 6)
     assert is_compiled(compiled)
     assert len(graphs) == expected
+
+
+class Encoder(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.layer, self.gain = nn.Linear(space.shape[0], 8), 1.0
+
+    def forward(self, obs):
+        return self.gain * self.layer(obs).sin()
+
+
+class Anneals(rlrun.Callback):
+    def on_learn_on_batch(self, run, batch, update):
+        run.model.actor[0].encoder.gain *= 0.5
+
+
+def test_own_modules_and_memory_are_compiled_for_learning_and_for_acting(graphs):
+    settings = {"model.encoder": {"_target_": name_of(Encoder)}, "algo.rollout_steps": 2}
+    _, compiled = both_ways("a2c", Noise, settings, 4, "model=gru", callbacks=[Anneals])
+    assert is_compiled(compiled)
+    assert len(graphs) == 4  # of the two, before and after the gain has moved
 
 
 class ChangesItsWeights(PPO):
