@@ -15,12 +15,13 @@ from rlrun.algos.tracing import Watcher
 from rlrun.core.batch import Batch, Obs
 from rlrun.core.records import State
 from rlrun.core.torch_private import WholeGraph, failures_to_compile
+from rlrun.models.exactness import UNSET, Watch
 from rlrun.models.model import Model
 from rlrun.policies.forward import head_outputs
 
 Rates = Mapping[str, Sequence[Any]]
 Step = Callable[[LossFunction, Batch, Now, Rates], Any]
-_MAX_SHAPES = 4
+_MAX_SHAPES, _MAX_KEYS = 4, 16
 
 
 class NotCompilable(Exception):
@@ -62,6 +63,8 @@ class Compiled:
     def _trace(self, key: Any, arguments: dict[str, Any]) -> Any:
         started = time.perf_counter()
         if key not in self._graphs:
+            if len(self._graphs) == _MAX_KEYS:
+                raise NotCompilable("the model's modules, hooks or frozen parts keep changing")
             watcher = Watcher(self._moving)
             self._graphs[key] = WholeGraph(self._function, watcher, self._options()), watcher
         whole, watcher = self._graphs[key]
@@ -87,9 +90,10 @@ class Compiled:
 class CompiledStep(Compiled):
     """A graph for each loss function and batch shape. Scheduled values enter as a tensor."""
 
-    def __init__(self, step: Step, device: torch.device) -> None:
-        super().__init__(_whole_step, device)
-        self._step = step
+    def __init__(self, step: Step, model: Model) -> None:
+        super().__init__(_whole_step, model.device)
+        self._step, self._model = step, model
+        self._watch, self._version = UNSET, 0  # of the model's modules and hooks
         self._shapes: list[tuple[int, ...]] = []  # of the batches that are compiled for
 
     def takes(self, batch: Batch, may_add: bool) -> bool:
@@ -99,12 +103,15 @@ class CompiledStep(Compiled):
         return shape in self._shapes
 
     def __call__(
-        self, loss: LossFunction, batch: Batch, now: Now, rates: Rates, layout: int
+        self, loss: LossFunction, batch: Batch, now: Now, rates: Rates, is_trained: tuple[bool, ...]
     ) -> Any:
         scalars = torch.from_numpy(np.array([*now.values(), *chain(*rates.values())], np.float32))
         if not batch.valid.is_cpu:
             scalars = scalars.to(self._device, non_blocking=True)
-        key, names = (getattr(loss, "__code__", None), batch.valid.shape, layout), tuple(now)
+        if self._watch.changed():
+            self._watch, self._version = Watch(self._model.modules()), self._version + 1
+        key = getattr(loss, "__code__", None), batch.valid.shape, is_trained, self._version
+        names = tuple(now)
         return self.run(
             key, step=self._step, loss=loss, batch=batch, scalars=scalars, names=names, rates=rates
         )

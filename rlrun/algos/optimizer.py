@@ -28,9 +28,8 @@ class Optimizer:
     def __init__(self, make_rule: MakeRule, *, max_grad_norm: float | None, per_network: bool):
         self.make_rule, self.max_grad_norm, self.per_network = make_rule, max_grad_norm, per_network
         self.networks: dict[str, _Network] = {}
-        self.layouts = 0  # counts the changes to which parameters are trained
+        self.is_trained: tuple[bool, ...] = ()  # for each parameter
         self._parameters: list[nn.Parameter] = []
-        self._is_trained: list[bool] = []
 
     def add(
         self,
@@ -53,10 +52,9 @@ class Optimizer:
 
     def follow_freezing(self) -> None:
         """Takes up any change to a parameter's `requires_grad`."""
-        is_trained = [parameter.requires_grad for parameter in self._parameters]
-        if is_trained != self._is_trained:
-            self._is_trained = is_trained
-            self.layouts += 1
+        is_trained = tuple([parameter.requires_grad for parameter in self._parameters])
+        if is_trained != self.is_trained:
+            self.is_trained = is_trained
             for rule in (network.rule for network in self.networks.values()):
                 rule.train_only([parameter.requires_grad for parameter in rule.parameters])
 
@@ -103,7 +101,7 @@ class Optimizer:
         for name in self.networks.keys() & state.keys():
             network = self.networks[name]
             network.rule.load_state_dict(current_moments(state[name], network.module))
-        self._is_trained = []  # what was frozen when the state was saved may not be now
+        self.is_trained = ()  # what was frozen when the state was saved may not be now
 
     def _clipped(self, gradient: Tensor, norm: Tensor) -> Tensor:
         if self.max_grad_norm is None:

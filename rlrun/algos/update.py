@@ -46,7 +46,7 @@ class UpdateStep:
         self._graphs: dict[str, CompiledStep | CompiledActing] = {}
 
     def compile(self) -> None:
-        self.compiled = self._graphs["step"] = CompiledStep(self._step, self.algorithm.device)
+        self.compiled = self._graphs["step"] = CompiledStep(self._step, self.algorithm.model)
 
     def compile_acting(self, envs: int) -> None:
         acting = self._graphs["acting"] = CompiledActing(envs)
@@ -126,7 +126,7 @@ class UpdateStep:
     ) -> _Result:
         self.metrics.held = held = []
         try:
-            result: _Result = compiled(loss, batch, now, rates, self.optimizer.layouts)
+            result: _Result = compiled(loss, batch, now, rates, self.optimizer.is_trained)
         except NotCompilable as reason:
             self.compiled = self.metrics.held = None
             result = self._step(loss, batch, now, rates)  # a true fault is raised here, as it is

@@ -55,6 +55,18 @@ def _very_many_steps(device: torch.device) -> Tensor:
     return torch.tensor(1e6, device=device)
 
 
+def hook_tables(module: torch.nn.Module) -> list[dict[int, Any]]:
+    """The live tables of every hook that a call of the module runs."""
+    everywhere = torch.nn.modules.module
+    own = [module._forward_hooks, module._forward_pre_hooks, module._backward_hooks]
+    return [*own, everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks]
+
+
+def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The live tables of its own children and parameters."""
+    return [module._modules, module._parameters]
+
+
 class Dependency(NamedTuple):
     """Something that a traced function read, and that its graph is right for only as it was."""
 

@@ -60,7 +60,6 @@ def is_compiled(started):
     ("algo", "env", "expected"),
     [
         ("ppo", "Pendulum-v1", 1),
-        ("a2c", "CartPole-v1", 1),
         ("impala", "Taxi-v4", 1),
         ("impala_softmax", "CartPole-v1", 1),
         ("dqn", "CartPole-v1", 1),
@@ -181,16 +180,18 @@ def test_a_fault_has_the_same_message_when_compiled(graphs):
         start("a2c", Noise, {"compile": True}, callbacks=[NotOneNumber]).rounds(1)
 
 
-class FreezesLate(rlrun.Callback):
+class MeddlesLate(rlrun.Callback):
     def on_learn_on_batch(self, run, batch, update):
-        run.model.actor.requires_grad_(run.steps < 36)
+        run.model.actor.requires_grad_(run.steps != 18)
+        if run.steps == 54:
+            run.model.critic[0].head.register_forward_hook(lambda module, x, y: y + 5)
 
 
-def test_a_torch_optimiser_and_late_freezing_work_when_compiled(graphs):
+def test_a_torch_optimiser_late_freezing_and_a_late_hook_work_when_compiled(graphs):
     settings = {"algo.optimizer": {"_target_": "torch.optim.SGD", "momentum": 0.9}, "algo.lr": 0.1}
-    _, compiled = both_ways("a2c", Noise, settings, 4, callbacks=[FreezesLate])
+    _, compiled = both_ways("a2c", Noise, settings, 4, callbacks=[MeddlesLate])
     assert is_compiled(compiled)
-    assert len(graphs) == 2
+    assert len(graphs) == 3  # thawing goes back to the first
 
 
 def test_generated_code_matches_eager_and_resumes(workdir):

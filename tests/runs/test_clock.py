@@ -10,7 +10,7 @@ def test_shares_and_speed_leave_out_compiling_and_what_happens_while_stopped(mon
     clock.start()
     now[0] += 39
     rollout = Rollout(None, 50, [0], [], env_seconds=2.0, acting_seconds=1.0)
-    clock.add_round(rollout, learning=36.0, compiling=30.0)
+    clock.add_round(rollout, learning=36.0, compiling={"step": 30.0})
     with clock.timing("checkpoints"):
         now[0] += 1
     clock.stop()
