@@ -124,7 +124,7 @@ class UpdateStep:
     def _compiled_step(
         self, compiled: CompiledStep, loss: LossFunction, batch: Batch, now: Now, rates: Rates
     ) -> _Result:
-        self.metrics.held = held = []
+        self.metrics.held = held = list[tuple[Any, Any]]()
         try:
             result: _Result = compiled(loss, batch, now, rates, self.optimizer.is_trained)
         except NotCompilable as reason:

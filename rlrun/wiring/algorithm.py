@@ -60,7 +60,8 @@ def scales_values(values: Mapping[str, Any]) -> bool:
 
 def _construct(target: Any, setup: Setup) -> Algorithm:
     named, takes_the_rest = _arguments_of(target)
-    own = attribute_keys(target) if inspect.isclass(target) else frozenset()
+    kind: type = target if inspect.isclass(target) else object
+    own = attribute_keys(kind)
 
     def is_passed(key: str, value: Any) -> bool:
         if key in named or key in _COMMON_KEYS:
@@ -91,7 +92,9 @@ def _arguments_of(target: Any) -> tuple[set[str], bool]:
     """What the constructors name, as far up as `**rest` leads, and whether it reaches the top."""
     owners = target.__mro__[:-1] if inspect.isclass(target) else []
     named: set[str] = set()
-    for call in [owner.__init__ for owner in owners if "__init__" in vars(owner)] or [target]:
+    for call in [vars(owner)["__init__"] for owner in owners if "__init__" in vars(owner)] or [
+        target
+    ]:
         parameters = inspect.signature(call).parameters.values()
         named |= {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
         if not any(one.kind is one.VAR_KEYWORD for one in parameters):
