@@ -70,7 +70,7 @@ class ActorCritic(Model):
 
     def log_std(self) -> Tensor:
         """`[agents or 1, continuous]`"""
-        each = [network.log_std for network in self.roles["actor"]]
+        each: list[Tensor] = [network.log_std for network in self.roles["actor"]]
         return torch.stack(each) if len(each) > 1 else each[0][None]
 
     def in_critic_units(self, difference: Tensor) -> Tensor:

@@ -34,6 +34,9 @@ def built(key: str, make: Callable[..., Any], *given: Any) -> nn.Module:
         module = make(*given)
     if not isinstance(module, nn.Module):
         raise Refusal(f"{key} must make a torch.nn.Module, not a {type(module).__name__}.")
+    if any(isinstance(part, nn.MultiheadAttention) for part in module.modules()):
+        # torch would take this path while acting alone, and it differs at masked places.
+        torch.backends.mha.set_fastpath_enabled(False)
     return module.eval()
 
 

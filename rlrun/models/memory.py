@@ -49,7 +49,7 @@ def unroll(
     if then is None:
         return torch.stack(outputs)
     after: Tensor = cell(then.flatten(0, 1), torch.cat(carries))[0]
-    return after.unflatten(0, first.shape)
+    return after.reshape(*first.shape, -1)
 
 
 def _stepped(

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-import torch
 from torch import nn
 
 from rlrun.models.exactness import UNSET, Watch, is_exactly
@@ -39,9 +38,6 @@ class Modes:
             self.has_buffers = any(True for part in self._parts for _ in part.buffers())
             # cuDNN differentiates only in training mode, which without dropout changes nothing.
             self._recurrent = [x for x in modules if isinstance(x, nn.RNNBase) and not x.dropout]
-            if any(isinstance(module, nn.MultiheadAttention) for module in modules):
-                # Taken only without gradients, it gives other outputs at masked places.
-                torch.backends.mha.set_fastpath_enabled(False)
         return self
 
     def trainable(self) -> list[nn.Module]:

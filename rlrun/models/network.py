@@ -99,7 +99,7 @@ class Network(nn.Module):
             inputs = self.size + head.extra_inputs
             branches = []
             for _ in range(head.copies):
-                layers = _hidden(inputs, options, gain) if with_hidden else []
+                layers = list(_hidden(inputs, options, gain)) if with_hidden else []
                 size = (inputs, *options.hidden)[-1] if with_hidden else inputs
                 last = self._last_layer(size, head.outputs, options, gain)
                 branches.append(Layers(*layers, last))
@@ -176,7 +176,7 @@ class Network(nn.Module):
             vector = None if vector is None else vector[:, taken.vector_size :]
             others = rest(self._rest(Inputs(images[len(taken.images) :], vector, None)))
             x = others if x is None else torch.cat([x, others], 1)
-        return nn.functional.pad(x, (0, self._padding)) if self._padding else x  # type: ignore[no-any-return]
+        return nn.functional.pad(x, (0, self._padding)) if self._padding else x
 
     def _encoder_width(self, encoder: nn.Module, structure: Structure, key: str | None) -> int:
         """`key` names the user's code in it."""

@@ -131,8 +131,9 @@ def categories(space: Any) -> list[int]:
 def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each leaf's keys and space."""
     if isinstance(space, Dict | Tuple):
-        for key in space.spaces if isinstance(space, Dict) else range(len(space.spaces)):
-            yield from leaves(space.spaces[key], (*path, key))
+        children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        for key, child in children:
+            yield from leaves(child, (*path, key))
     else:
         yield path, space
 

@@ -61,7 +61,7 @@ class Transformer(Unrolling):
         same = episode.unfold(0, earlier, 1)[rows] == episode[earlier:, :, None]
         carries = (steps.unfold(0, earlier, 1)[rows] * same[:, :, None]).mT.flatten(2)
         y, _ = self.forward((x if then is None else then).flatten(0, 1), carries.flatten(0, 1))
-        return y.unflatten(0, first.shape)
+        return y.reshape(*first.shape, -1)
 
     def _marked(self, x: Tensor) -> Tensor:
         return nn.functional.pad(self.narrow(x), (0, 1), value=1.0)

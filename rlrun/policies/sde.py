@@ -21,7 +21,7 @@ class NoiseMatrices:
         assert output.features is not None
         features = output.features.cpu().numpy()[0]
         heads = [network.head.get_parameter("log_std") for network in self._model.roles["actor"]]
-        std = torch.stack(heads).exp().cpu().numpy()  # [agents or 1, features, continuous]
+        std = torch.stack(tuple(heads)).exp().cpu().numpy()  # [agents or 1, features, continuous]
         occasion = (rng, steps, features.shape)
         if occasion != self._drawn_for or self._uses == self._every:
             self._matrices = rng.standard_normal((*features.shape, std.shape[-1]), np.float32)
