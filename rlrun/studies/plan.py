@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlrun.config.compose import compose_request
 from rlrun.config.overrides import is_hydra, parse_overrides
 from rlrun.config.request import Request, read_request
+from rlrun.config.tree import dotted, leaves
 from rlrun.config.yaml_file import read_yaml
 from rlrun.core.errors import Refusal
 from rlrun.studies.folder import Job
@@ -44,6 +45,13 @@ class Composer:
         config = compose_request(self.request(words), command_line=True, job_num=number)
         find_maker(config.values["env"]["id"], config.values["env"]["requires"])
         return Job(number, job_name(words, swept), list(words), config.to_json(), config.notices)
+
+    def interpolated(self, words: Sequence[str]) -> list[str]:
+        """The keys whose values the words and their recipes leave to an interpolation."""
+        request = self.request(words)
+        said = [(word.key_or_group, word.input_line) for word in request.edits]
+        said += [(dotted(key), x) for one in request.recipes for key, x in leaves(one.values)]
+        return [key for key, value in said if "${" in str(value)]
 
     def command(self, words: Sequence[str]) -> str:
         """The one that runs a job of the sweep by itself."""

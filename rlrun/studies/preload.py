@@ -14,3 +14,4 @@ def _handle_stop_signals(how: signal.Handlers) -> None:
 _handle_stop_signals(signal.SIG_IGN)
 os.register_at_fork(after_in_child=lambda: _handle_stop_signals(signal.SIG_DFL))
 import_module("rlrun.runs.train")
+import_module("rlrun.tracking.sweep").import_sql_store()

@@ -86,9 +86,8 @@ class OptunaSearch:
                     del live[number]
         self._progress.drop(range(numbers[0] * self._width, (numbers[-1] + 1) * self._width))
         failed = sum(self._study.trial(number).state == TrialState.FAIL for number in numbers)
-        if trials[-1].state == TrialState.RUNNING and failed > self._keys.max_failure_rate * len(
-            numbers
-        ):
+        is_news = trials[-1].state == TrialState.RUNNING  # a resume goes past it
+        if is_news and failed > self._keys.max_failure_rate * len(numbers):
             raise RunError(f"{failed} trial(s) failed, more than hydra.sweeper.max_failure_rate.")
 
     def _goes_on(self, number: int, jobs: list[Job], percent: int) -> bool:
@@ -99,11 +98,12 @@ class OptunaSearch:
             if outcome.status == "FAILED" or not outcome.settles(job):
                 cause = outcome.cause or "It was stopped or lost."
                 return self._end(number, TrialState.FAIL, cause=f"Job {job.number}: {cause}")
+        has_finished = all(outcome.status == "FINISHED" for outcome in outcomes)
         reported = self._study.trial(number).intermediate_values
         for step in sorted({*range(10, 100, 10), *self._keys.prune_at} - reported.keys()):
-            if step <= percent:
+            if step <= percent or has_finished:
                 trial.report(fmean(map(_return_at, jobs, outcomes, [step] * len(jobs))), step)
-        if all(outcome.status == "FINISHED" for outcome in outcomes):
+        if has_finished:
             score = fmean(map(_final_return, outcomes))
             if math.isnan(score):
                 return self._end(number, TrialState.FAIL, cause="It has no evaluation return.")
@@ -178,8 +178,9 @@ class OptunaSearch:
         """Trials are composed as they come, and must all come from the same files."""
         first = self._plan.jobs[0]
         now = self._composer.job(0, first.words, []).run_config().values
+        varying = ("seed", *self._composer.interpolated(first.words))  # such as ${now:%H}
         for key, value in leaves(first.run_config().values):
-            if key != ("seed",) and lookup(now, key, None) != value:
+            if not dotted(key).startswith(varying) and lookup(now, key, None) != value:
                 raise Refusal(
                     f"{dotted(key)} was {value!r} when this search began, and its files now give "
                     f"{lookup(now, key, None)!r}. Put that back, and resume."

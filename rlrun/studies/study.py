@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import json_to_distribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial
-from sqlalchemy import URL, NullPool
+from sqlalchemy import URL
 
 from rlrun.core.errors import Refusal
 from rlrun.studies.folder import SearchPlan
@@ -27,7 +27,10 @@ class Study:
             draft = path.with_name(f".{STUDY}")
             for leftover in (draft, Path(f"{draft}-journal"), Path(f"{path}-journal")):
                 leftover.unlink(missing_ok=True)
-            optuna.create_study(storage=_storage(draft), study_name=name, direction=keys.direction)
+            storage = _storage(draft)
+            optuna.create_study(storage=storage, study_name=name, direction=keys.direction)
+            storage.remove_session()
+            storage.engine.dispose()
             draft.replace(path)
         try:
             with closing(sqlite3.connect(path)) as database:
@@ -65,4 +68,4 @@ class Study:
 
 def _storage(path: Path, *, skip_table_creation: bool = False) -> RDBStorage:
     url = URL.create("sqlite", database=str(path)).render_as_string()
-    return RDBStorage(url, {"poolclass": NullPool}, skip_table_creation=skip_table_creation)
+    return RDBStorage(url, skip_table_creation=skip_table_creation)

@@ -16,6 +16,14 @@ SEARCH_TAG = "search"  # on a search's jobs: `trial`, or `best` for the runs on 
 _FOLDER_TAG, _DIGEST_TAG = "sweep_folder", "sweep_digest"
 
 
+def import_sql_store() -> None:
+    """MLflow takes a second for this at its first connection. Forks of this process do not."""
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+    from sqlalchemy.orm import configure_mappers
+
+    configure_mappers()
+
+
 def start_sweep(
     experiment: str, name: str, params: dict[str, Any], folder: Path | None = None, digest: str = ""
 ) -> str:

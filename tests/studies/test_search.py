@@ -89,8 +89,20 @@ def test_trials_below_the_median_are_pruned_on_their_mean(direction, trainings, 
 def test_a_search_killed_again_and_again_ends_as_an_unbroken_one(
     n_jobs, trainings, unpictured, monkeypatch
 ):
-    trainings.curve = lambda x, tenth: tenth * math.sin(9 * x["algo"]["lr"] + x["seed"] / 9)
-    keys = ["n_trials=6", "prune_after=2", "sampler.n_startup_trials=2", f"n_jobs={n_jobs}"]
+    luck = {"2": -9, "3": 9}  # by trial, so that one is pruned and one is kept
+
+    def curve(values, tenth):
+        own = luck.get(trainings.jobs[-1].tags.get("trial"), 0)
+        return own + math.sin(tenth * values["algo"]["lr"] + values["seed"])
+
+    trainings.curve = curve
+    keys = [
+        "n_trials=4",
+        "fresh_seeds=1",
+        "prune_after=2",
+        "sampler.n_startup_trials=2",
+        f"n_jobs={n_jobs}",
+    ]
     words = [*SEARCH, "seed=0,1,2", *(f"hydra.sweeper.{key}" for key in keys)]
     assert main([*words, "hydra.sweep.dir=whole"]) == 0
     unbroken = list(trainings.jobs)
@@ -100,7 +112,7 @@ def test_a_search_killed_again_and_again_ends_as_an_unbroken_one(
 
     def sometimes_kill(_):
         events.append(None)
-        if len(events) % 7 == 0:
+        if len(events) % 9 == 0:
             raise Killed
 
     def killable(write):
@@ -119,10 +131,10 @@ def test_a_search_killed_again_and_again_ends_as_an_unbroken_one(
     def facts(folder):
         return [(t.params, t.state, t.value, t.intermediate_values) for t in trials(folder)]
 
-    assert (status, len(events) > 35) == (0, True)
+    assert (status, len(events) > 27) == (0, True)
     assert trainings.jobs == unbroken
     assert facts("cut") == facts("whole")
-    assert TrialState.PRUNED in [trial.state for trial in trials("cut")]
+    assert [trial.state.name for trial in trials("cut")[2:]] == ["PRUNED", "COMPLETE"]
     assert Path("cut/best.yaml").read_text() == Path("whole/best.yaml").read_text()
 
 
@@ -140,7 +152,8 @@ def _newer_schema(path):
 )
 def test_a_damaged_study_is_named_and_can_be_made_again(harm, trainings, unpictured, capsys):
     trainings.curve = lambda values, tenth: values["algo"]["lr"]
-    assert main([*SEARCH, "hydra.sweeper.n_trials=2", "hydra.sweeper.sampler.seed=null"]) == 0
+    drawn = ["hydra.sweeper.sampler.seed=null", "+env.kwargs.began=${now:%f}"]
+    assert main([*SEARCH, "hydra.sweeper.n_trials=2", *drawn]) == 0
     before, study = [(x.params, x.value) for x in trials()], sweep_folder() / "study.db"
     harm(study)
     assert main(["resume", str(sweep_folder())]) == 2
