@@ -100,13 +100,13 @@ def _panel(axes: Axes, curves: list[Curve], styles: dict[str, dict[str, Any]]) -
 
 
 def _intervals(axes: Axes, bars: list[tuple[str, float, Interval | None, str]], name: str) -> None:
+    axes.use_sticky_edges = False
     for place, (_, value, interval, colour) in enumerate(bars):
         if interval:
             axes.barh(place, interval[1] - interval[0], 0.6, interval[0], color=colour, alpha=0.6)
         axes.vlines(value, place - 0.3, place + 0.3, color="black")
     labels = [textwrap.fill(bar[0], 45, max_lines=2, placeholder="...") for bar in bars]
     axes.set_yticks(range(len(bars)), labels, parse_math=False, fontsize="small")
-    axes.use_sticky_edges = False
     axes.set(xlabel=name, ylim=(len(bars) - 0.4, -0.6))
     axes.grid(axis="x", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
