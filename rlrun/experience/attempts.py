@@ -47,6 +47,8 @@ class AttemptEnvs:
         self.spec, self.ids, self.record_steps = envs.spec, envs.ids, envs.record_steps
         envs.record_steps = True
         self._failed = FailedActions(len(envs.ids), sum(envs.spec.action.choices))
+        self._plain: Obs  # the pool's own observation
+        self._shown: Obs  # the same with the bans
         self._refresh()
 
     def __getattr__(self, name: str) -> Any:
@@ -89,8 +91,7 @@ class AttemptEnvs:
         return came_back
 
     def _refresh(self) -> None:
-        self._plain: Obs = self._envs.obs
-        self._shown = self._plain
+        self._plain = self._shown = self._envs.obs
         if self._policy is not None:
             self._failed.counts[:, self._envs.first[:, 0]] = 0
             self._shown = self._failed.restrict(self._plain, Patience.of(self._policy))

@@ -69,7 +69,7 @@ class Buffer:
         self.added += count
         start = self.place(self.added - kept)
         places = np.arange(start, start + kept)
-        where = slice(start, start + kept)
+        where: Array = slice(start, start + kept)
         if start + kept > self.capacity:
             where = places = places % self.capacity
         for name, column in self._columns.items():

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.utils.env_checker import data_equivalence
 
 from rlrun.core.batch import Array
@@ -69,8 +68,7 @@ class EnvHandle:
         arrays, alive = collector.envs.obs[0], collector.envs.alive[0]
         if obs is not None:
             arrays, alive = self._codec.encode(obs)
-        with torch.no_grad():
-            q = collector.policy.model(arrays[None, None], carry=collector.carry).q
+        q = collector.policy.output(arrays[None], collector.carry).q
         if q is None:
             raise RunError("env.q needs a value for each Discrete action, as algo=dqn learns.")
         return self._by_agent(q[0, 0].cpu().numpy(), alive)

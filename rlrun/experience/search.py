@@ -103,9 +103,8 @@ class Searcher:
         obs, carry = self.collectors[0].envs.obs[None], self.collectors[0].carry
         lead, layout = obs.local.shape[:3], self.codec.action_layouts[0]
         action = np.zeros((*lead, layout.spec.size), layout.dtype)
-        row = Batch(
-            obs, obs, action, *np.zeros((2, *lead), np.float32), *np.zeros((4, *lead), bool)
-        )
+        numbers, flags = np.zeros((2, *lead), np.float32), np.zeros((4, *lead), bool)
+        row = Batch(obs, obs, action, *numbers, *flags)
         return row.replace(carry=None if carry is None else carry[None])
 
 
@@ -168,7 +167,7 @@ class SearchReplay(SelectiveReplay):
     def _store_search(self, env: int, steps: Batch, chosen: list[Kept], blank: Batch) -> None:
         numbers = self.see(steps, [env])[:, 0].tolist() if len(steps.valid) else []
         starts = steps.first.any((1, 2))
-        reached, used = -1, set()
+        reached, used = -1, set[int]()
         for kept in chosen:
             row = self._row(kept, steps, blank)
             if kept.span is None or (self.sampler.has_context and _branches(kept, used)):
@@ -193,8 +192,9 @@ class SearchReplay(SelectiveReplay):
         row, reward, length = blank, kept.reward, 1
         if kept.span is not None:
             start, end = kept.span
-            row = joined(steps[start : start + 1], last := steps[end : end + 1])
-            row.terminated = row.terminated | (row.valid & ~last.valid)  # an agent that left
+            row = joined(steps[start : start + 1], steps[end : end + 1])
+            left = (steps.terminated[start:end] | steps.truncated[start:end]).any(0)  # some agents
+            row.terminated, row.valid = row.terminated | left, row.valid & (steps.valid[end] | left)
             length = 1 if kept.is_one_step else end - start + 1
         if reward is None:
             rewards = steps.reward[start : end + 1, 0].copy()

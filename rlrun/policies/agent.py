@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from rlrun.core.batch import Array, Obs
 from rlrun.core.records import Step
@@ -74,8 +73,7 @@ class Agent:
             failed = self._failures(arrays, obs, info, reward)
             arrays = failed.restrict(arrays, Patience.of(self.policy))
         self._state = state
-        with torch.no_grad():
-            values = self.model(arrays[None], carry=self._carry).value
+        values = self.policy.output(arrays, self._carry).value
         assert values is not None
         by_agent = dict(zip(self.codec.agents, values.ravel().tolist(), strict=True))
         if not self.codec.multi_agent:

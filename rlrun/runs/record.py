@@ -46,7 +46,8 @@ def record(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> str:
     if (folder := minari.storage.get_dataset_path(name)).exists():
         raise Refusal(f"data={name} exists already, in {folder}. Give it the next version.")
     episodes = options.get("episodes", values["eval"]["episodes"])
-    player = _Player(saved, options.get("seed", values["seed"]), options.get("greedy", True))
+    seed: Any = options.get("seed", values["seed"])
+    player = _Player(saved, seed, options.get("greedy", True))
     with torch_settings(), global_rng.restored(), closing(player):
         global_rng.seed_all(stream(player.seed, "evaluation"))
         spaces = player.spaces()
@@ -128,7 +129,8 @@ def _episode(
     """As Minari has it, with one more observation and info than there are steps."""
 
     def batched(name: str, items: list[Any]) -> Any:
-        return concatenate(spaces[name], items, create_empty_array(spaces[name], len(items)))
+        empty: Any = create_empty_array(spaces[name], len(items))
+        return concatenate(spaces[name], items, empty)
 
     infos = {key: np.array([step.info[key] for step in steps]) for key in info_keys}
     infos = {key: np.concatenate([np.zeros_like(x[:1]), x]) for key, x in infos.items()}
