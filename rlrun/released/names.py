@@ -10,11 +10,9 @@ from typing import Any
 
 # Modules that are gone, each with those that now hold its names.
 MOVED: dict[str, list[str]] = {
-    "tracking.courier": ["tracking.sender"],
-    "workers.orphans": ["core.keeper"],
     "api": [],
     "api.build": ["wiring.build", "wiring.actors"],
-    "api.build_algorithm": ["wiring.algorithm"],
+    "api.build_algorithm": ["wiring.algorithm", "wiring.optimizer"],
     "api.build_envs": ["wiring.envs", "wiring.replay"],
     "api.build_replay": ["wiring.replay"],
     "api.evaluate": ["runs.evaluate"],
@@ -34,16 +32,25 @@ MOVED: dict[str, list[str]] = {
     "api.video": ["runs.video"],
     "cli.endings": ["core.endings"],
     "cli.sweep": ["studies.sweep"],
-    "cli.sweep_job": ["studies.job"],
+    "cli.sweep_job": ["studies.job", "studies.plan"],
     "cli.sweep_plan": ["studies.plan"],
+    "config.schema": ["core.keys", "config.checking"],
+    "models.encoder": ["models.encoders"],
+    "tracking.courier": ["tracking.sender"],
+    "workers.orphans": ["core.keeper"],
 }
 # Single names, as module:name.
 RENAMED = {
+    "algos.impala:Impala": "algos.impala:IMPALA",
+    "algos.policy_gradient:actor_critic_loss": "released.losses:actor_critic_loss",
     "algos.targets:Follower": "algos.targets:TargetUpdater",
     "algos.update:GradientOnly": "training.a3c:GradientOnly",
+    "envs.pool:ACTION_LOG_BYTES": "envs.local_pool:ACTION_LOG_BYTES",
+    "envs.pool:ACTION_LOG_STEPS": "envs.local_pool:ACTION_LOG_STEPS",
+    "models.network:Trunk": "models.network:Network",
     "policies.features:HandMade": "policies.own_features:HandMade",
+    "tracking.courier:Courier": "tracking.sender:Sender",
     "training.actors:GradientActor": "training.a3c:GradientActor",
-    "algos.impala:Impala": "algos.impala:IMPALA",
 }
 
 
