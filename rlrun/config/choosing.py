@@ -11,8 +11,6 @@ from rlrun.config.request import Request
 from rlrun.config.stored import newer_keys
 from rlrun.config.tree import ABSENT, Tree, assign, key_of, leaves, lookup, merged
 
-IMAGES = ("model", "images")
-
 
 @dataclass
 class Selection:
@@ -26,13 +24,7 @@ class Selection:
 
 def select(request: Request, *, command_line: bool) -> Selection:
     catalog, recipes = request.catalog, copy.deepcopy(request.recipes)
-    typed = Layer(None, {}, choices=dict(request.choices))  # its choices stand above all others
-    for word in request.edits:
-        if key_of(word.key_or_group)[0] == "env" and not word.is_delete():
-            for key, value in typed_values(word):
-                assign(typed.values, key, value)
-    if not command_line and all(one.built_in or "workers" not in one.choices for one in recipes):
-        typed.choices.setdefault("workers", "inline")
+    typed = _typed(request, command_line)
     outdated = _follow_env_ids([*recipes, typed], catalog)
     wanted = _choices_of(recipes, catalog) | typed.choices
     if request.added_callbacks:
@@ -41,43 +33,68 @@ def select(request: Request, *, command_line: bool) -> Selection:
 
     chosen, options = catalog.choose(wanted)
     current = [one for one in [*recipes, typed] if "env" not in _replaced(one, chosen, {})]
-    notices = []
-    if not catalog.find(f"env/{chosen['env']}") and (families := _families(options)):
-        notices.append(f"{chosen['env']} has the settings of its family, env={families[-1]}.")
-        if _env_values(options)["preprocessing"] and (own := _own_preprocessing(current)):
-            notices[0] = (
-                f"With {own} set, {chosen['env']} is taken as it comes. For its family's "
-                f"preprocessing too, use env={families[-1]} env.id={chosen['env']}."
-            )
-            catalog.record("env", chosen["env"])
-            chosen, options = catalog.choose(wanted)
+    notices = list(_settle_family(chosen["env"], options, current, catalog))
+    if notices:
+        chosen, options = catalog.choose(wanted)
     env = _env_values([*options, *current])
     presets = _presets(wanted, chosen, options, str(env["id"]), catalog)
     tuned = [layer for layers in presets.values() for layer in layers]
-    suited = _choices_of(tuned, None)
     if not any("model" in one.choices for one in [*options, *tuned, *recipes, typed]):
-        if env.get("model"):
-            catalog.require("model", env["model"], "env.model: ")
-            suited["model"] = env["model"]
-        elif all(lookup(one.values, IMAGES) is ABSENT for one in options if not one.built_in):
-            # Nobody asked for images to be flattened
-            tuned.insert(0, Layer(None, {"model": {"images": "convolve"}}))
-    if suited:
+        tuned.insert(0, _model_by_default(env, options, catalog))
+    if suited := _choices_of(tuned, None):
         chosen, options = catalog.choose(suited | wanted)
 
     for layer in [*options, *recipes]:
         is_outdated = any(layer is one or layer.name == one for one in outdated)
         if is_outdated and layer.values.get("env", {}).pop("kwargs", None):
             notices.append(f"Dropped env.kwargs of {layer.title}, which env.id replaces.")
-    for group, option in chosen.items():
-        if any(
-            one.name == f"{group}/{option}" and one.path and not one.built_in for one in options
-        ):
-            newer = newer_keys(group, merged(one.values for one in options))
-            options.insert(0, Layer(CONF / "config.yaml", newer))
+    own = {one.name for one in options if one.path and not one.built_in}
+    for group in [group for group, option in chosen.items() if f"{group}/{option}" in own]:
+        newer = newer_keys(group, merged(one.values for one in options))
+        options.insert(0, Layer(CONF / "config.yaml", newer))
     notices += _drop_keys_of_other_options(options, chosen)
     files = [(layer, _replaced(layer, chosen, typed.choices)) for layer in [*tuned, *recipes]]
     return Selection(chosen, options, list(presets), files, notices)
+
+
+def _typed(request: Request, command_line: bool) -> Layer:
+    """The choices that stand above all others, and the `env` values, which bear on choices."""
+    typed = Layer(None, {}, choices=dict(request.choices))
+    for word in request.edits:
+        if key_of(word.key_or_group)[0] == "env" and not word.is_delete():
+            for key, value in typed_values(word):
+                assign(typed.values, key, value)
+    asks_for_workers = any("workers" in x.choices and not x.built_in for x in request.recipes)
+    if not command_line and not asks_for_workers:
+        typed.choices.setdefault("workers", "inline")
+    return typed
+
+
+def _settle_family(
+    env: str, options: Sequence[Layer], users: Sequence[Layer], catalog: Catalog
+) -> Iterator[str]:
+    """A bare id keeps its family, unless the user preprocesses it too. Says which."""
+    if catalog.find(f"env/{env}") or not (families := _families(options)):
+        return
+    names = ("env.wrappers", "env.kwargs.vectorization_mode")
+    own = [name for name in names for one in users if lookup(one.values, key_of(name), None)]
+    if own and _env_values(options)["preprocessing"]:
+        catalog.record("env", env)
+        yield (
+            f"With {own[0]} set, {env} is taken as it comes. For its family's preprocessing too, "
+            f"use env={families[-1]} env.id={env}."
+        )
+    else:
+        yield f"{env} has the settings of its family, env={families[-1]}."
+
+
+def _model_by_default(env: Tree, options: Sequence[Layer], catalog: Catalog) -> Layer:
+    """Where nobody chose a model, nobody asked for images to be flattened."""
+    if env["model"]:
+        catalog.require("model", env["model"], "env.model: ")
+        return Layer(None, {}, choices={"model": env["model"]})
+    own = merged(one.values for one in options if not one.built_in)
+    return Layer(None, {"model": {"images": lookup(own, ("model", "images"), "convolve")}})
 
 
 def _follow_env_ids(layers: Sequence[Layer], catalog: Catalog) -> list[Layer | str]:
@@ -121,12 +138,6 @@ def _drop_keys_of_other_options(options: Sequence[Layer], chosen: dict[str, str]
 
 def _env_values(layers: Sequence[Layer]) -> Tree:
     return merged(one.values["env"] for one in layers if isinstance(one.values.get("env"), dict))
-
-
-def _own_preprocessing(layers: Sequence[Layer]) -> str | None:
-    names = ("env.wrappers", "env.kwargs.vectorization_mode")
-    found = (name for name in names for one in layers if lookup(one.values, key_of(name), None))
-    return next(found, None)
 
 
 def _families(options: Sequence[Layer]) -> list[str]:
