@@ -1,11 +1,12 @@
 """Which code a run ran: the git commit, and a copy of the user's own modules."""
 
 import logging
-import site
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import rlrun
 from rlrun.core.controls import AS_TEXT
@@ -17,23 +18,19 @@ CODE = "code"  # in the run folder: `step_N/` holds the modules as they were fro
 
 def own_modules() -> dict[str, Path]:
     """The imported source files that no installer put there, by their path from the import root."""
-    installed = [sys.prefix, sys.base_prefix, site.getusersitepackages(), *rlrun.__path__]
+    installed = [*map(sysconfig.get_path, ("stdlib", "scripts")), *rlrun.__path__]
     skipped = tuple(str(Path(folder) / "_")[:-1] for folder in installed)
     found = {}
     for name, module in sys.modules.copy().items():
-        file = (
-            object.__getattribute__(module, "__dict__").get("__file__") if _is_module(module) else 0
-        )
+        # Asking a lazy module for anything, even its class, would import it.
+        is_module = issubclass(type(module), ModuleType)
+        file = is_module and object.__getattribute__(module, "__dict__").get("__file__")
         if isinstance(file, str) and file.endswith(".py") and not file.startswith(skipped):
             path = Path(file)
             if path.is_file() and not {"site-packages", "dist-packages"} & {*path.parts}:
                 depth = name.count(".") + 1 + (path.name == "__init__.py")
                 found[Path(*path.parts[1:][-depth:]).as_posix()] = path.absolute()
     return found
-
-
-def _is_module(entry: object) -> bool:
-    return issubclass(type(entry), type(sys))  # asking a lazy module anything would import it
 
 
 def git_tags() -> dict[str, str]:

@@ -92,10 +92,12 @@ class StoredRun:
         if upload.model and source.is_dir() and not any(map(Path.is_symlink, files)):
             self._log_model(source)
 
-    def drop_replaced_checkpoints(self) -> None:
-        """Or a download of the run would hold checkpoints that its folder has disowned."""
+    def drop_withdrawn_checkpoints(self) -> None:
+        """A download of the run would take one that is ahead of the folder's for its newest."""
         for saved in self._artifacts.list_artifacts("checkpoints"):
-            if not (self._folder / saved.path).exists():
+            kind = saved.path.rpartition("_")[0]
+            newest = max(self._folder.glob(f"{kind}_*"), default=None)
+            if newest and self._folder / saved.path > newest:
                 with suppress(MlflowException, OSError):  # not every artifact store lets us delete
                     self._artifacts.delete_artifacts(saved.path)
 

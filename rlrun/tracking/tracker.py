@@ -172,7 +172,7 @@ class Tracker:
     def finish(self, status: str) -> None:
         """Ends the run as FINISHED, FAILED or KILLED."""
         if not self._closed:
-            self._sender.changes.append(StoredRun.drop_replaced_checkpoints)
+            self._sender.changes.append(StoredRun.drop_withdrawn_checkpoints)
             self._send_result(status)
         self.close()
 

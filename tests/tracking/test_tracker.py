@@ -132,6 +132,20 @@ def test_artifacts_and_tables(store, workdir):
     assert entries(workdir) == ["note.txt", "outputs"]  # no mlruns
 
 
+def test_only_checkpoints_ahead_of_the_folders_leave_the_store(store):
+    tracker, folder = start()
+    for name in ("best_1", "best_2", "best_3"):
+        (folder / "checkpoints" / name).mkdir(parents=True)
+        (folder / "checkpoints" / name / "w").touch()
+    tracker.log_artifact(folder / "checkpoints")
+    tracker.finish("FAILED")
+    for name in ("best_1", "best_3"):
+        shutil.rmtree(folder / "checkpoints" / name)
+    Tracker.reopen(folder, steps=2).finish("FINISHED")
+    kept = client().list_artifacts(tracker.run_id, "checkpoints")
+    assert [file.path for file in kept] == ["checkpoints/best_1", "checkpoints/best_2"]
+
+
 def test_two_hundred_tables_are_all_listed(store):
     tracker, _ = start()
     names = [f"table_{number}" for number in range(200)]
