@@ -92,6 +92,8 @@ class Offer:
             return value == {} or (value is None and key[0] == "callbacks")
         if node is not ABSENT:
             return True
+        if len(key) == 3 and lookup(offered, key[:2]) is None and self.owners(key):
+            return True  # a section that this option leaves null, such as replay.priority
         # A value may give way to a class and its arguments. Its declaration has the last word.
         parents = (lookup(offered, key[:length], {}) for length in range(2, len(key)))
         return any(not isinstance(parent, dict) for parent in parents) and (

@@ -177,7 +177,7 @@ def test_a_null_seed_is_drawn_and_null_intervals_stay():
         ("~algo", "algo=NAME"),
         ("algo=[ppo,a2c]", "one option"),
         ("model.memory=8", "model=mlp has no model.memory. Remove it, or choose model=gru or lstm"),
-        ("algo=dqn replay.priority.alpha=1", "choose replay=prioritized"),
+        ("algo=dqn replay.goals=1", "choose replay=hindsight"),
         ("algo.policy._target_=m.P", "choose algo=impala_softmax"),
         ("algo._target_=rlrun.algos.dqn.DQN", "Choose algo=dqn"),
         ("callbacks.grad_flow.every=2", "Add callbacks=[grad_flow]"),
