@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
+from warnings import catch_warnings
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -25,7 +26,11 @@ class Best:
 def present_best(best: Best, study: optuna.Study, folder: Path, parent_id: str) -> None:
     trials, fresh = study.trials, best.fresh_returns
     importances: dict[str, float] = {}
-    with suppress(ValueError, RuntimeError):  # too few trials, or all with one score
+    # With too few trials, or all of one score, Optuna raises, or warns and makes them all equal.
+    with (
+        suppress(ValueError, RuntimeError, UserWarning),
+        catch_warnings(action="error", category=UserWarning),
+    ):
         importances = {
             key: float(share)
             for key, share in optuna.importance.get_param_importances(study).items()

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from omegaconf import DictConfig
 from optuna.trial import FrozenTrial, TrialState
@@ -151,7 +150,7 @@ class OptunaSearch:
         return "FINISHED" if is_whole else "FAILED"
 
     def _words_of(self, trial: FrozenTrial) -> list[str]:
-        sampled = [f"{key}={_as_text(trial.params[key])}" for key in self._study.space]
+        sampled = [f"{key}={trial.params[key]}" for key in self._study.space]
         return [*self._search.fixed, *sampled]
 
     def _jobs_of(self, trial: FrozenTrial) -> list[Job]:
@@ -203,9 +202,3 @@ def _return_at(job: Job, outcome: Outcome, percent: int) -> float:
 
 def _final_return(outcome: Outcome) -> float:
     return math.nan if outcome.eval_return is None else outcome.eval_return
-
-
-def _as_text(value: Any) -> str:
-    return (
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )

@@ -208,7 +208,7 @@ def test_hydras_ranges_become_distributions(trainings, unpictured):
         "algo.lr=tag(log,interval(1e-4,1))": optuna.distributions.FloatDistribution(1e-4, 1, True),
         "model.hidden=[8],[4,4]": optuna.distributions.CategoricalDistribution(["[8]", "[4,4]"]),
         "model=glob([mlp,gru])": optuna.distributions.CategoricalDistribution(["gru", "mlp"]),
-        "algo.target_kl=null,0.1": optuna.distributions.CategoricalDistribution([None, 0.1]),
+        "algo.target_kl=null,0.1": optuna.distributions.CategoricalDistribution(["null", 0.1]),
     }
     keys = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.fresh_seeds=0"]
     assert main(["-m", *keys, *ranges]) == 0
