@@ -100,8 +100,11 @@ def _declarations(part: Part, values: Tree, merge: Merge) -> list[tuple[Key, Dec
         if part.section == (group,) and not any(key[:2] == mirror != key for key in found):
             own = {name: one for name, one in part.keys.items() if key_of(name)[0] != mirror[1]}
             found |= {(*mirror, *key_of(name)): one for name, one in own.items()}
-        if part.section == (group,):
-            _refuse_undeclared(mirror, [key for key in found if key[:2] == mirror], values, merge)
+    depth = len(part.section) + 1
+    inner = [key for key in found if len(key) > depth]
+    for section in dict.fromkeys(key[: 2 if key[:2] in MIRRORS else depth] for key in inner):
+        known = [key for key in inner if key[: len(section)] == section]
+        _refuse_undeclared(section, known, values, merge)
     listed = [(key, one, True) for key, one in found.items()]
     if part.section in (("algo",), ("replay",)):
         group = part.section[0]

@@ -62,6 +62,8 @@ def test_a_subclass_keeps_its_parents_keys_and_preset_and_adds_its_own():
         ("model.actor.hiden=[8]", "Did you mean model.actor.hidden?"),
         ("model.actor.normalize=true", "no key model.actor.normalize"),
         ("model.critic.hidden=[0]", "model.critic.hidden"),
+        ("algo=dqn replay.priority.alpa=1", "Did you mean replay.priority.alpha?"),
+        ("algo=dqn replay.priority=0.5", "replay.priority=0.5"),
         ("model.actor=3", "model.actor=3"),
         ("model.encoder.width=3", "_target_"),
         ("algo.lr.x=3", "algo.lr="),
