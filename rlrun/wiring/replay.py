@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from rlrun.config.catalog import built_in_options
 from rlrun.core.errors import Refusal
 from rlrun.core.imports import resolve
 from rlrun.core.interfaces import Envs
@@ -45,6 +46,9 @@ def build_replay(
                 "fresh rollouts. Use algo=bc, or a replay algorithm such as algo=dqn."
             )
         return cast(Strategy, instantiate(node, "replay"))
+    if node.get("priority"):  # any writer may be given one of the keys alone
+        usual = built_in_options("replay")["prioritized"]["replay"]["priority"]
+        node = {**node, "priority": {**usual, **node["priority"]}}
     setup = _setup(values, codec, carry_size, collectors[0])
     if not is_search(values):
         return cast(Strategy, instantiate(node, "replay", setup))

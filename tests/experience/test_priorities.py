@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from rlrun.experience.priorities import Priorities
 from tests.cases.toys import Noise
+from tests.experience.test_until_success import Luck
 from tests.harness import Spy, start
 
 DRAWS = 20_000
@@ -48,3 +49,10 @@ def test_a_run_weights_rows_by_their_td_errors_with_an_annealed_exponent():
     assert (first.weight == 1).all()
     expected = (np.abs(update.advantage) ** 0.5) ** -0.7
     np.testing.assert_allclose(batch.weight, expected / expected.max(), rtol=5e-3)
+
+
+@pytest.mark.parametrize("word", ["replay.priority.alpha=0.6", "replay.priority={beta: 0.4}"])
+def test_any_writer_takes_priorities(word):
+    started = start("dqn", Luck, {}, "replay=until_success", word, callbacks=[Spy]).rounds(2)
+    batch, _ = started.callbacks["Spy"].learned[-1]
+    assert batch.weight.min() < batch.weight.max() == 1
