@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from rlrun.core.torch_private import hook_tables, member_tables
+
 
 def overrides_nothing(own: type, parent: type) -> bool:
     """True for `parent`, and for a subclass that only adds to it or builds it differently."""
@@ -40,18 +42,6 @@ def has_patched_methods(module: nn.Module) -> bool:
 
 def _any_method(kind: type, names: Iterable[str]) -> bool:
     return any(name != "__init__" and callable(getattr(kind, name, None)) for name in names)
-
-
-def hook_tables(module: nn.Module) -> list[dict[int, Any]]:
-    """The live tables of every hook that a call of the module runs. torch keeps them private."""
-    everywhere = nn.modules.module
-    own = [module._forward_hooks, module._forward_pre_hooks, module._backward_hooks]
-    return [*own, everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks]
-
-
-def member_tables(module: nn.Module) -> list[dict[str, Any]]:
-    """The live tables of its own children and parameters."""
-    return [module._modules, module._parameters]
 
 
 class Watch:

@@ -8,7 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rlrun.models.exactness import UNSET, Watch, is_exactly, member_tables
+from rlrun.core.torch_private import member_tables
+from rlrun.models.exactness import UNSET, Watch, is_exactly
 
 Step = Callable[[Tensor], Tensor]
 HIDDEN_GAIN = math.sqrt(2)
