@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -148,8 +149,7 @@ def test_a_preempted_job_saves_is_requeued_and_goes_on_in_its_run(fragile):
     assert main([*fragile("preempt"), "hydra/launcher=submitit_local"]) == 0
     assert statuses() == [("preempt", "FINISHED")]
     (log,) = sweep_folder().glob(".submitit/*/*.out")
-    assert "Requeued job" in log.read_text()
-    assert "resuming at 80" in log.read_text()
+    assert re.search(r"(?s)KILLED at ([1-9]\d*) .*Requeued job.*resuming at \1;", log.read_text())
 
 
 def test_ray_runs_a_job_under_the_parent(fragile, tmp_path_factory):
