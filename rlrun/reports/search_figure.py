@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from rlrun.core.text import printable
 
@@ -51,6 +51,9 @@ def draw_search(
         _scatter(axes, _literal(key), values, trials, best)
         if key in logarithmic:
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.tick_params(axis="x", which="minor", labelbottom=False)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     return figure

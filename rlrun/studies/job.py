@@ -53,11 +53,11 @@ class Runner:
 
     def _supervise(self, job: Job, signals: Sequence[int]) -> None:
         before = self.folder.outcome(job.number)
-        began = time.time() - (before.seconds if before else 0)
+        spent, began = before.seconds if before else 0, time.monotonic()
         context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
         context.set_forkserver_preload(["rlrun.studies.preload"])
         their_lifeline, lifeline = context.Pipe(duplex=False)
-        arguments = (self, job, began, dict(os.environ), their_lifeline)
+        arguments = (self, job, spent, dict(os.environ), their_lifeline)
         process = context.Process(target=_work, args=arguments)
         print(printable(f"Job {job.number}: {job.name}").removesuffix(":"), flush=True)
         with lifeline, their_lifeline:
@@ -75,7 +75,7 @@ class Runner:
             finally:
                 _kill_group(process)
         if self.folder.outcome(job.number) == before:
-            self._record_death(job, process.exitcode, time.time() - began)
+            self._record_death(job, process.exitcode, spent + time.monotonic() - began)
 
     def _record_death(self, job: Job, exit_code: int, seconds: float) -> None:
         if -exit_code in (signal.SIGINT, signal.SIGTERM, SAVE):  # before its run had begun
@@ -111,8 +111,9 @@ def _kill_group(process: Any) -> None:
 
 
 def _work(
-    runner: Runner, job: Job, began: float, environment: dict[str, str], lifeline: Connection
+    runner: Runner, job: Job, spent: float, environment: dict[str, str], lifeline: Connection
 ) -> None:
+    began = time.monotonic()  # the first job does not count the wait for torch's import
     _end_with(lifeline)
     os.environ.clear()
     os.environ.update(environment)  # the fork server's own is that of the first job
@@ -131,7 +132,7 @@ def _work(
     except (Exception, SystemExit) as error:
         endings.print_error(error)
         facts["cause"] = f"{type(error).__name__}: {error}".splitlines()[0]
-    outcome = Outcome(words=job.words, seconds=time.time() - began, **facts)
+    outcome = Outcome(words=job.words, seconds=spent + time.monotonic() - began, **facts)
     runner.folder.record(job.number, outcome)
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

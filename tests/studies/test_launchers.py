@@ -17,7 +17,7 @@ from rlrun.tracking.journal import Journal
 from tests.studies.sweeps import children, parent, sweep_folder
 
 SHORT = ["algo=a2c", "total_steps=160", "eval.episodes=1", "eval.max_steps=20", "compile=false"]
-SHORT += ["checkpoint.every=0"]
+SHORT += ["checkpoint.every=0", "num_envs=8", "algo.rollout_steps=5"]
 FRAGILE = '''
 import ctypes, os, signal, subprocess, sys, time
 from pathlib import Path
