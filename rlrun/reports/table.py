@@ -30,6 +30,7 @@ def tables(
 ) -> list[Table]:
     """Settings go by their labels, which can be typed, or by their `readable` names."""
     called = "name" if readable else "label"
+    headings: tuple[str, ...]
     headings = ("env", "group", "seeds", "failed", "unfinished", "IQM", "95% interval", "median")
     lines = [(row.env, getattr(row, called), *_cells(row)) for row in rows]
     made = [Table(headings, 2, lines, _caption(rows, metric))]

@@ -98,7 +98,7 @@ def _space(name: str | None, request: Request, stated: list[Override]) -> list[O
         return []
     path = request.catalog.find(f"search/{name}")
     if name == "auto":
-        chosen = [layer.choices["algo"] for layer in request.recipes if "algo" in layer.choices]
+        chosen: list[Any] = [x.choices["algo"] for x in request.recipes if "algo" in x.choices]
         chosen += [word.value() for word in stated if word.key_or_group == "algo"]
         algo = chosen[-1] if chosen else request.catalog.choose({})[0]["algo"]
         path = request.catalog.find(f"search/{algo}") or request.catalog.find("search/default")
@@ -157,7 +157,7 @@ def _ends_of(word: Override) -> list[str]:
     span: Any = word.value()
     if isinstance(span, IntervalSweep):
         ends = [span.start, span.end]
-    elif isinstance(span, RangeSweep):
+    elif word.is_range_sweep():
         ends = [span.start, round(span.start + (range_length(word) - 1) * span.step, 12)]
     else:
         return []

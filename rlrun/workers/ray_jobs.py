@@ -40,7 +40,8 @@ def ray_jobs(*, init: dict[str, Any], remote: dict[str, Any]) -> Iterator[RunAll
         home, others = Path.home(), set(psutil.Process().children())
         on_sigterm = signal.getsignal(signal.SIGTERM)
         cleanup.callback(ray.shutdown)
-        ray.init(**{"logging_level": logging.ERROR} | init)
+        arguments: dict[str, Any] = {"logging_level": logging.ERROR, **init}
+        ray.init(**arguments)
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would not let the jobs save
         if is_local:
             restore_home()
