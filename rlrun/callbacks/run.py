@@ -17,7 +17,8 @@ from rlrun.envs.pool import EnvPool
 class Records(Protocol):
     """Where a run is logged."""
 
-    run_id: str
+    @property
+    def run_id(self) -> str: ...
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
 

@@ -66,7 +66,7 @@ def _unsettle(policy: Policy) -> None:
     with torch.no_grad():
         for weight in policy.model.parameters():
             if weight.requires_grad:
-                weight += torch.randn_like(weight) * (0.5 * weight.shape[-1:].numel() ** -0.5)
+                weight.add_(torch.randn_like(weight), alpha=0.5 * weight.shape[-1:].numel() ** -0.5)
 
 
 def _log_prob_as_learned(policy: Policy, batch: Batch) -> Any:
@@ -86,7 +86,7 @@ def check_gradients(config: RunConfig) -> Iterator[Finding]:
         reached: dict[Tensor, Tensor] = {}  # each with its value at the time
 
         def watch(batch: Batch, terms: dict[str, Any]) -> dict[str, Any]:
-            total = sum(terms.values())
+            total = torch.stack(list(terms.values())).sum()
             if leaves := [leaf for leaf in _leaves(total) if leaf not in reached]:
                 gradients = torch.autograd.grad(total, leaves, retain_graph=True, allow_unused=True)
                 for leaf, gradient in zip(leaves, gradients, strict=True):

@@ -95,7 +95,7 @@ class _Play:
 
     def __init__(self, world: World, script: Script, rng: np.random.Generator) -> None:
         self.world, self.script, self.rng = world, script, rng
-        self.stages = script.episodes[rng.integers(len(script.episodes))]
+        self.stages = script.episodes[int(rng.integers(len(script.episodes)))]
         self.time = 0
 
     def observe(self, agent: int) -> Any:

@@ -205,7 +205,13 @@ def for_probes(config: RunConfig) -> RunConfig:
     algo |= {"epochs": 2, "batch_size": 64, "updates": 2, "warmup_steps": 32, "value_clip": None}
     algo |= {"target_every": 16, "tau": 0.2, "learn_alpha": False, "policy_delay": 1}
     algo |= {"epsilon": 1.0, "epsilon_end": 0.3, "noise": 0.5, "policy_every": 1, "policy_lr": 0.1}
-    env = {"preprocessing": None, "wrappers": [], "log_info": [], "processes": 0, "seed_every": 0}
+    env: dict[str, Any] = {
+        "preprocessing": None,
+        "wrappers": [],
+        "log_info": [],
+        "processes": 0,
+        "seed_every": 0,
+    }
     evaluation = {"env": {}, "greedy": True, "epsilon": 0.0, "borrow": False, "num_envs": None}
     replay = {"capacity": 5000, "sequence": 4, "burn_in": 2, "condition": None}
     sections: dict[str, Any] = {"algo": algo, "env": env, "eval": evaluation, "replay": replay}

@@ -71,12 +71,9 @@ def _parse(line: str, sweep: bool, texts: frozenset[str]) -> Override:
             f"{line} gives several values. Add -m to sweep over them, "
             f"or write a list as {key}=[a,b]. Numbers take no commas: 100_000, 0.5."
         )
-    span = override.value()
-    if (
-        isinstance(span, RangeSweep)
-        and span.shuffle
-        and abs(span.stop - span.start) > MAX_SHUFFLED * abs(span.step)
-    ):
+    span: Any = override.value()
+    is_shuffled = isinstance(override.value(), RangeSweep) and span.shuffle
+    if is_shuffled and abs(span.stop - span.start) > MAX_SHUFFLED * abs(span.step):
         raise Refusal(f"{line} shuffles more than {MAX_SHUFFLED:,} values. Shorten the range.")
     return override
 

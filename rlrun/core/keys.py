@@ -115,7 +115,8 @@ def declared(part: type) -> Mapping[str, Declaration]:
 def _section(hint: Any) -> Mapping[str, Declaration]:
     """The keys of `StateKeys`, of `StateKeys | None`, or of either under `Annotated`."""
     if inspect.isclass(hint):
-        return declared(hint) if hint.__name__.endswith("Keys") else {}
+        section: type = hint
+        return declared(section) if section.__name__.endswith("Keys") else {}
     return next(filter(None, map(_section, get_args(hint))), {})
 
 

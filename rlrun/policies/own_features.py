@@ -5,11 +5,12 @@ Trying it on a few made-up observations tells which.
 """
 
 import inspect
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from rlrun.core.spec import ObsSpec, Part
 from rlrun.envs.spaces import assemble
 from rlrun.models.structure import categories
 
+log = logging.getLogger("rlrun")
 NETWORK_ARGUMENT = "features"  # a function that names it gets the value network's
 _TRIAL_ROWS = 5
 
@@ -89,26 +91,34 @@ class RowLayout:
                 yield part, slice(ends[part.image], ends[part.image + 1])
 
 
+class _Way(NamedTuple):
+    in_own_types: bool  # or as flat rows
+    many: bool  # or one observation at a time
+
+
 class HandMade:
     """`[rows, features]`; or `[rows, actions, features]`, given the env's `actions`."""
+
+    names: list[str]
 
     def __init__(
         self, function: Callable[..., Any], layout: RowLayout, name: str, actions: Sequence[Any]
     ) -> None:
         self._function, self._layout, self._name, self._actions = function, layout, name, actions
         # Flat rows come first, for functions that were written when there was nothing else.
-        is_flat_only = layout.space is None
-        ways = [(False, True)] if is_flat_only or not (actions or layout.obs.images) else []
-        ways += [(not is_flat_only, True), (not is_flat_only, False)]
-        fitting, faults = [], {}
+        has_types = layout.space is not None
+        ways = [] if has_types and (actions or layout.obs.images) else [_Way(False, True)]
+        ways += [_Way(has_types, True), _Way(has_types, False)]
+        fitting: list[_Way] = []
+        faults = {}
         for way in dict.fromkeys(ways):
-            self._in_own_types, self._takes_many = way
+            self._way = way
             try:
-                fitting.append((not self._treats_rows_apart(), len(fitting), way, self.names))
+                if self._treats_rows_apart():
+                    return
+                fitting.append(self._way)
             except Exception as error:  # the user's code, given what it may not expect
-                faults["many" if self._takes_many else "one"] = f"{type(error).__name__}: {error}"
-            if fitting and not fitting[-1][0]:
-                break
+                faults["many" if self._way.many else "one"] = f"{type(error).__name__}: {error}"
         if not fitting:
             raise Refusal(
                 f"algo.features={name} must map one observation to a vector or a dict of numbers; "
@@ -116,7 +126,9 @@ class HandMade:
                 "to [rows, features] or a dict of columns. "
                 + " ".join(f"Given {count}: {fault}." for count, fault in faults.items())
             )
-        *_, (self._in_own_types, self._takes_many), self.names = min(fitting)
+        self._way = fitting[0]
+        self._treats_rows_apart()  # for the names
+        log.warning(f"algo.features={name} is random, or mixes rows: ratios will be wrong.")
 
     def __call__(self, obs: Array, xp: ModuleType = np) -> Array:
         try:
@@ -127,7 +139,7 @@ class HandMade:
     def _treats_rows_apart(self) -> bool:
         """Two counts of rows: a transposed result could match either one by chance."""
         rows = self._layout.examples()
-        self.names: list[str] = []
+        self.names = []
         with warnings.catch_warnings(action="ignore"):
             whole, rest = self._features(rows, np), self._features(rows[1:], np)
         return bool(np.allclose(whole[1:], rest, atol=1e-6, equal_nan=True))
@@ -139,10 +151,10 @@ class HandMade:
 
     def _for_action(self, rows: Array, action: tuple[Any, ...], xp: ModuleType) -> Array:
         layout, rows = self._layout, rows * 1  # a copy, or writing to it would change the batch
-        leaves = layout.leaves(rows) if self._in_own_types else [rows[:, : layout.flat_size]]
-        space = layout.space if self._in_own_types else None
+        leaves = layout.leaves(rows) if self._way.in_own_types else [rows[:, : layout.flat_size]]
+        space: Any = layout.space if self._way.in_own_types else None
         more = {NETWORK_ARGUMENT: rows[:, layout.flat_size :]} if layout.network else {}
-        if self._takes_many:
+        if self._way.many:
             zeros = xp.zeros_like(rows[:, 0])
             repeated = [_for_each_row(one, zeros, xp) for one in action]
             result = self._function(assemble(space, iter(leaves)), *repeated, **more)

@@ -105,13 +105,13 @@ def read_result(folder: Path) -> Result | None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, busy: str = "is being trained by another process") -> Iterator[None]:
     """The system drops the lock with its process, so a killed run leaves none behind."""
     lock = FileLock(folder / LOCK, blocking=False)
     try:
         lock.acquire()
     except Timeout:
-        raise Refusal(f"{folder} is being trained by another process. Stop that first.") from None
+        raise Refusal(f"{folder} {busy}. Stop that first.") from None
     except OSError as error:
         raise Refusal(f"Cannot write in {folder}: {error.strerror}.") from None
     try:

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from rlrun.config.interpolation import escaped
 from rlrun.core import endings
-from rlrun.core.errors import Refusal
+from rlrun.runs.run_folder import locked
 from rlrun.studies.folder import Plan, SweepFolder
 from rlrun.studies.grid import Grid
 from rlrun.studies.hydra_job import hydra_config, multirun
@@ -37,7 +36,7 @@ def carry_out(plan: Plan, folder: SweepFolder, parent_id: str) -> int:
 
     plan.hydra["sweep"]["dir"] = escaped(str(folder.path))
     config = hydra_config(plan.hydra, plan.jobs[0])
-    with _locked(folder):
+    with locked(folder.path, "holds a sweep that is running"):
         sweeper = _sweeper(plan, folder)
         runner = Runner(folder, parent_id, jobs_at_once(config, sweeper.batch), plan.hydra)
         status = "FAILED"
@@ -69,21 +68,6 @@ def _sweeper(plan: Plan, folder: SweepFolder) -> Sweeper:
 
         return OptunaSearch(plan, folder)
     return Grid(plan, folder) if plan.sweeper == "basic" else PluginSearch(plan, folder)
-
-
-@contextmanager
-def _locked(folder: SweepFolder) -> Iterator[None]:
-    lock = FileLock(folder.path / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise Refusal(f"The sweep in {folder.path} is running. Stop that first.") from None
-    except OSError as error:
-        raise Refusal(f"Cannot write in {folder.path}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -99,7 +99,9 @@ class SigningActor(RolloutActor):
 
     def work(self, weights: State, rows: int, steps: int) -> Rollout:
         rollout = super().work(weights, rows, steps)
-        return _Signed(*(getattr(rollout, one.name) for one in fields(rollout)), weights=weights)
+        return _Signed(
+            **{x.name: getattr(rollout, x.name) for x in fields(rollout)}, weights=weights
+        )
 
 
 class StaleStep(UpdateStep):

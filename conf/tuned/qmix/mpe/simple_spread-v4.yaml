@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 500_000
+total_steps: 200_000
 num_envs: 32
 algo:
   gamma: 0.9
