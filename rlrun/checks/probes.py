@@ -19,9 +19,9 @@ from rlrun.wiring.build import Built
 
 GAMMA = 0.5  # values settle in a few steps, and a wrong power of it is far from the right one
 _TOLERANCE = 0.12
-# Rounds, envs and learning rate. The slower try spares a part that merely learns slowly.
-_TRIES = ((70, 4, 1e-2), (250, 8, 2e-3))
-_LARGE_MODEL = 200_000  # parameters, above which the first try's rate is lowered
+_TRIES = (70, 400)  # rounds; the longer one spares a part that merely learns slowly
+_ENVS, _LR = 4, 1e-2
+_LARGE_MODEL = 200_000  # parameters, above which the rate is a fifth
 _JUDGED_SHARE = 0.15  # the last of a try
 _TOO_SLOW = "Or it learns too slowly, or cannot tell the probe's two observations apart."
 
@@ -131,10 +131,10 @@ def run_probe(config: RunConfig, sample: Sample, probe: Probe, parameters: int) 
     """`config` is from `for_probes`."""
     if probe.obstacle:
         return [skipped(name, probe.obstacle) for name in probe.names]
-    for rounds, envs, lr in _TRIES:
-        lr = min(lr, _TRIES[-1][-1]) if parameters > _LARGE_MODEL else lr
+    lr = _LR / 5 if parameters > _LARGE_MODEL else _LR
+    for rounds in _TRIES:
         world = World(sample, {config.values["replay"].get("info_key", STAGE_KEY): True})
-        tuned = _on_probe(config, world, probe.script, rounds, envs, lr)
+        tuned = _on_probe(config, world, probe.script, rounds, lr)
         has_started = False
         try:
             with rehearsal(tuned) as built:
@@ -174,23 +174,21 @@ def _train(built: Built, world: World, script: Script) -> Learned:
     return learned
 
 
-def _on_probe(
-    config: RunConfig, world: World, script: Script, rounds: int, envs: int, lr: float
-) -> RunConfig:
+def _on_probe(config: RunConfig, world: World, script: Script, rounds: int, lr: float) -> RunConfig:
     algo = config.values["algo"]
     kind = probe_envs.TeamProbe if world.codec.multi_agent else probe_envs.SingleProbe
     is_fresh, asks = algo["needs"]["data"] == "fresh", script.asks
     rows = 4 if is_fresh else 2
     if isinstance(algo["optimizer"], dict):  # such as SGD, whose rates are on another scale
-        lr = max(10 * lr if rounds > _TRIES[0][0] else lr, algo["lr"])
+        lr = max(10 * lr if rounds > _TRIES[0] else lr, algo["lr"])
     changes = {
         "env.id": f"{kind.__module__}:{kind.__name__}",
         "env.kwargs": {"world": world, "script": script},
         "env.info_keys": [*config.values["env"]["info_keys"], STAGE_KEY],
         "env.state.source": "joined" if world.states is None else "info",
         "env.state.key": STATE_KEY,
-        "num_envs": envs,
-        "total_steps": rounds * rows * envs,
+        "num_envs": _ENVS,
+        "total_steps": rounds * rows * _ENVS,
         "algo.rollout_steps": rows,
         "algo.lr": lr,
         "algo.alpha": 0.05 * asks,  # a soft value holds the entropy too

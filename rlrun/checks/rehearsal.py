@@ -29,7 +29,7 @@ def shortened(config: RunConfig) -> RunConfig:
     limits = {"algo.rollout_steps": 16, "algo.epochs": 2, "algo.batch_size": 64}
     limits |= {"algo.updates": 2, "algo.warmup_steps": 0}
     limits |= {} if config.values["data"] else {"replay.capacity": 5000}
-    changes: dict[str, Any] = {"compile": False}
+    changes: dict[str, Any] = {"compile": False, "total_steps": 10**9}  # which never runs out
     for name, limit in limits.items():
         changes[name] = min(limit, lookup(config.values, tuple(name.split(".")), limit))
     return with_values(config, changes)

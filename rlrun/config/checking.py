@@ -25,6 +25,8 @@ REQUIRED = (
     *("model.cell", "model.images", "critic.central", "workers.backend"),
 )
 
+MAX_ROLLOUT = 10**8  # steps; refused here, since making that many envs would take minutes
+
 
 def checked(key: str, value: Any, kind: Any) -> Any:
     """`value` as its `kind`, or a Refusal that names `key`."""
@@ -67,12 +69,21 @@ def check(values: Tree, merge: Merge, *, own_code: bool) -> set[Key]:
         settled = provided.keys() - {"algo", "callbacks"}  # each of these is several parts
         _refuse_unmet({n: x for n, x in needs.items() if n.of in settled}, provided, values, merge)
     _refuse_unmet(needs, provided, values, merge)
+    _check_number_of_envs(values)
+    return resumable
+
+
+def _check_number_of_envs(values: Tree) -> None:
+    if (rows := values["num_envs"] * values["algo"]["rollout_steps"]) > MAX_ROLLOUT:
+        raise Refusal(
+            f"num_envs x algo.rollout_steps is {rows:,} steps in one rollout, and the limit is "
+            f"{MAX_ROLLOUT:,}. Lower either."
+        )
     if (count := values["workers"].get("count") or 1) > values["num_envs"]:
         raise Refusal(
             f"workers.count={count} is more than num_envs={values['num_envs']}, the total over all "
             "workers. Raise num_envs, or lower workers.count."
         )
-    return resumable
 
 
 def _require_values(values: Tree, merge: Merge) -> None:

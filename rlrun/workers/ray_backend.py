@@ -86,12 +86,12 @@ class RayBackend:
         self._undo.enter_context(keep_ray_local())
         self._undo.callback(ray.shutdown)
         temporary_home = Path.home()
-        others = set(psutil.Process().children())
+        others = set(psutil.Process().children(recursive=True))
         # Ray starts an idle process for each CPU that it is told of.
         ray.init("local", num_cpus=1, include_dashboard=False, logging_level=logging.ERROR)
         restore_home()
         # After a SIGKILL, Ray's agents would linger for a minute.
-        started = set(psutil.Process().children()) - others
+        started = set(psutil.Process().children(recursive=True)) - others
         keeper = self._undo.enter_context(closing(Keeper()))
         keeper.remove(temporary_home)
         for process in started:

@@ -37,7 +37,7 @@ def ray_jobs(*, init: dict[str, Any], remote: dict[str, Any]) -> Iterator[RunAll
         is_local = init.get("address") in ("local", None)
         if is_local:
             cleanup.enter_context(keep_ray_local())
-        home, others = Path.home(), set(psutil.Process().children())
+        home, others = Path.home(), set(psutil.Process().children(recursive=True))
         on_sigterm = signal.getsignal(signal.SIGTERM)
         cleanup.callback(ray.shutdown)
         arguments: dict[str, Any] = {"logging_level": logging.ERROR, **init}
@@ -45,7 +45,7 @@ def ray_jobs(*, init: dict[str, Any], remote: dict[str, Any]) -> Iterator[RunAll
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would not let the jobs save
         if is_local:
             restore_home()
-            started = set(psutil.Process().children()) - others
+            started = set(psutil.Process().children(recursive=True)) - others
             keeper = cleanup.enter_context(closing(Keeper()))
             keeper.remove(home)
             for process in started:

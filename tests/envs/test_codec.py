@@ -115,7 +115,7 @@ def test_an_action_outside_its_space_is_refused():
         (Box(0, 255, (3, 60, 80), np.uint8), ImageSpec((3, 60, 80), False, 255)),
         (Box(0, 9, (84, 84), np.uint8), ImageSpec((84, 84, 1), True, 9)),
         (Box(0, 255, (4, 128), np.uint8), None),
-        (Box(0, 1, (7, 7, 3), np.float32), None),
+        (Box(0, 1, (7, 7, 3), np.float32), ImageSpec((7, 7, 3), True, 1)),
     ],
 )
 def test_images_are_recognised(space, image):

@@ -259,8 +259,7 @@ def test_an_override_that_a_q_learners_loss_would_miss_gets_a_notice():
 
 
 @pytest.mark.parametrize("cell", ["lstm", "transformer"])
-def test_a_model_with_own_parts_traces_as_one_graph(cell, monkeypatch):
-    monkeypatch.setattr("torch._dynamo.config.allow_rnn", True)
+def test_a_model_with_own_parts_traces_as_one_graph(cell):
     model = model_of(EVERYTHING, encoder=Encoder, head=Head, cell=cell, normalize=True)
     obs = Obs.stack([model.codec.encode(EVERYTHING.sample())[0] for _ in range(2)])[:, None]
     first, carry = torch.tensor([[[True]], [[False]]]), torch.randn(2, 1, 1, model.carry_size)
@@ -269,4 +268,6 @@ def test_a_model_with_own_parts_traces_as_one_graph(cell, monkeypatch):
     def value(batch):
         return model(batch).value
 
-    assert_close(torch.compile(value, fullgraph=True, backend="eager")(batch), value(batch))
+    compiled = torch.compile(value, fullgraph=True, backend="eager")
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_close(compiled(batch), value(batch))

@@ -108,7 +108,10 @@ def test_the_gradient_over_an_action_of_two_masked_parts_matches_autograd(kind):
 
 
 class TwoLamps(Toy):
-    """Each half of an image is lit or dark, and each part of the action must say which."""
+    """Each half of an image is lit or dark, and each part of the action must say which.
+
+    The lamps also pay by themselves, so that the value network has a reason to see them.
+    """
 
     def __init__(self, **_):
         super().__init__()
@@ -120,7 +123,7 @@ class TwoLamps(Toy):
         return (255 * self.lit.repeat(8)).astype(np.uint8).reshape(4, 4, 1)
 
     def reward(self, action):
-        return float((action == self.lit).mean())
+        return float((action == self.lit).mean() + (self.lit - 0.5) @ [1, 2])
 
 
 def agreement(obs, action):
@@ -135,7 +138,9 @@ def network_alone(obs, features):
 def test_it_learns_several_parts_from_an_image(features):
     settings = {"algo.features": features, "algo.gamma": 0.0, "algo.policy_lr": 0.1}
     settings |= {"algo.policy_every": 1, "num_envs": 8, "model.hidden": [32]}
-    assert start("impala_softmax", TwoLamps, settings).rounds(50).evaluator(6).mean == 5
+    agent = start("impala_softmax", TwoLamps, settings).rounds(80).agent()
+    for lit in every_action((2, 2)):
+        assert agent.act(np.uint8(255 * lit.repeat(8)).reshape(4, 4, 1)).tolist() == lit.tolist()
 
 
 def test_a_function_of_too_many_actions_is_refused():

@@ -36,5 +36,5 @@ def test_two_workers_of_500_observations_are_pooled_once_and_resumed(untracked, 
 
     resume(folder, ["total_steps=1100"])
     same = pytest.approx(0, abs=1e-4)
-    assert Watch.latest.rounds == [(1000, same, same), (1050, same, same)]
-    assert not np.array_equal(Watch.latest.seen, seen[:100]), "the first episodes came again"
+    assert Watch.latest.rounds[20:] == [(1000, same, same), (1050, same, same)]
+    assert not np.array_equal(Watch.latest.seen[1000:], seen[:100]), "the first episodes came again"

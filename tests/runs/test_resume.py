@@ -21,6 +21,7 @@ IMAGE = "+env.kwargs.image=true"
 LSTM, GRU = ["model=lstm", "model.memory=8"], ["model=gru", "model.memory=8"]
 SEQUENCES = ["replay.sequence=4", "replay.burn_in=2"]
 SPREAD = "env=mpe/simple_spread-v4"
+MID_EPISODE = ["env=hidden_state", "algo.rollout_steps=4"]  # its episodes have five steps
 RUNS = {
     "impala_softmax": ["impala_softmax", "algo.policy_every=3"],
     "impala, gru": ["impala", *GRU],
@@ -28,7 +29,7 @@ RUNS = {
     "ppo, curiosity": ["ppo", "callbacks=[curiosity,log_values,grad_flow]", BOX],
     "a2c, normalised": ["a2c", "model.normalize=true", "algo.normalize_rewards=true"],
     "a2c, global generators": ["a2c", *callback("RandomBonus")],
-    "a3c, central": ["a3c", "critic=central", "env=hidden_state", "algo.rollout_steps=4"],
+    "a3c, central": ["a3c", "critic=central", *MID_EPISODE],
     "dqn, prioritised, n-step": ["dqn", "replay=prioritized", "replay.n_step=3"],
     "dqn, lstm, full buffer": ["dqn", *LSTM, *SEQUENCES, "replay.capacity=50"],
     "dqn, images": ["dqn", "model=cnn", IMAGE, "replay.capacity=60", "algo.target_every=70"],
@@ -41,8 +42,8 @@ RUNS = {
     "ddpg, normalised": ["ddpg", "env=Pendulum-v1", "model.normalize=true"],
     "pqn, gru": ["pqn", *GRU],
     "rainbow": ["rainbow", "algo.quantiles=3", "algo.tau=0.5", "algo.target_every=30"],
-    "qmix, gru, prioritised": ["qmix", "env=hidden_state", *GRU, "replay=prioritized", *SEQUENCES],
-    "vdn": ["vdn", "env=hidden_state", "replay.n_step=2"],
+    "qmix, gru, prioritised": ["qmix", *MID_EPISODE, *GRU, "replay=prioritized", *SEQUENCES],
+    "vdn": ["vdn", *MID_EPISODE, "replay.n_step=2"],
     "sac, discrete, quantiles": ["sac", "algo.quantiles=3", "algo.policy_delay=2"],
     "mappo, lstm": ["mappo", SPREAD, *LSTM],
     "maddpg, own networks": ["maddpg", SPREAD, "model.share_agents=false"],
@@ -50,7 +51,7 @@ RUNS = {
 
 
 def test_every_algorithm_is_among_the_runs():
-    assert {algo for algo, *_ in RUNS.values()} == set(running.ALGOS)
+    assert {algo for algo, *_ in RUNS.values()} == set(running.ALGOS) - {"bc"}  # in test_data
 
 
 @pytest.mark.parametrize("name", RUNS)
