@@ -173,9 +173,9 @@ class HandMade:
         """One result, with its features on the last axis. `zeros` has its leading shape."""
         lead = tuple(zeros.shape)
         if isinstance(result, Mapping):
-            shapes = {tuple(np.shape(column)) for column in result.values()} if xp is np else {()}
-            if not result or not shapes <= {lead, ()}:
-                raise _WrongShape(f"its dict has columns of the shapes {sorted(shapes)}")
+            shapes = [np.shape(column) for column in result.values()] if xp is np else []
+            if not result or any(shape not in (lead, ()) for shape in shapes):
+                raise _WrongShape(f"its dict has columns of the shapes {shapes}")
             names = [str(key) for key in result]
             table = xp.stack([zeros + column for column in result.values()], -1)
         else:

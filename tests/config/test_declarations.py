@@ -99,6 +99,10 @@ def test_a_size_past_its_limit_is_refused(word):
     assert "less than or equal to" in refusal("model=lstm", word)
 
 
+def test_a_rollout_past_its_limit_is_refused_before_any_env_is_made():
+    assert "10,000,000,000 steps" in refusal("num_envs=1e5", "algo.rollout_steps=1e5")
+
+
 def test_a_huge_shuffle_is_refused_before_it_is_built(capsys):
     assert main(["-m", "seed=shuffle(range(1000000000))"]) == 2
     assert "more than 1,000,000 values" in capsys.readouterr().err

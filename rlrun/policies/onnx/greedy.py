@@ -4,8 +4,12 @@ from torch import Tensor
 
 from rlrun.core.batch import Obs
 from rlrun.core.errors import Refusal
+from rlrun.models.exactness import overrides_nothing
 from rlrun.policies.forward import acts_from_head
 from rlrun.policies.policy import Policy
+from rlrun.policies.softmax import ActionSoftmaxPolicy, SoftmaxPolicy
+
+_SOFTMAXES = (SoftmaxPolicy, ActionSoftmaxPolicy)
 
 
 class Greedy:
@@ -13,9 +17,7 @@ class Greedy:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, model = policy, policy.model.requires_grad_(False).eval()
-        _require_torch(type(policy), "greedy", {"act", "choose", "choose_from", "read"})
-        for member in getattr(policy, "members", []):
-            _require_torch(type(member), "best", {"act"})
+        _require_torch(policy)
         self.carry_size = 0 if policy.role is None else model.carry_size
         if policy.role is not None and acts_from_head(model):
             owner = model.trunk_of[policy.role]
@@ -27,14 +29,21 @@ class Greedy:
         return self._policy.greedy(obs, carry)
 
 
-def _require_torch(kind: type, in_torch: str, in_numpy: set[str]) -> None:
+def _require_torch(policy: Policy) -> None:
     """A class that changes how actions are chosen must say so in tensor operations too."""
-    for owner in kind.__mro__:
-        if in_torch in vars(owner):
+    for member in getattr(policy, "members", []):
+        is_softmax = any(overrides_nothing(type(member), kind) for kind in _SOFTMAXES)
+        if not (is_softmax and hasattr(member, "features")):
+            raise _in_numpy(type(member), "")
+    for kind in type(policy).__mro__:
+        if "greedy" in vars(kind):
             return
-        if in_numpy & vars(owner).keys():
-            raise Refusal(
-                f"The policy {owner.__name__} chooses its actions in NumPy, which cannot be "
-                "written as ONNX. Act with it through rlrun.load(RUN)"
-                + (", or give it a `greedy` method in torch." if in_torch == "greedy" else ".")
-            )
+        if {"act", "choose", "choose_from", "read"} & vars(kind).keys():
+            raise _in_numpy(kind, ", or give it a `greedy` method in torch")
+
+
+def _in_numpy(kind: type, remedy: str) -> Refusal:
+    return Refusal(
+        f"The policy {kind.__name__} chooses its actions in NumPy, which cannot be written as "
+        f"ONNX. Act with it through rlrun.load(RUN){remedy}."
+    )
