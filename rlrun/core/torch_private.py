@@ -55,6 +55,23 @@ def _very_many_steps(device: torch.device) -> Tensor:
     return torch.tensor(1e6, device=device)
 
 
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`nn.functional.linear` on the CPU, without a gradient."""
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return result
+
+
+def tanh_slope(gradient: Tensor, output: Tensor) -> Tensor:
+    """`gradient * (1 - output**2)`, in one pass."""
+    result: Tensor = torch.ops.aten.tanh_backward.default(gradient, output)
+    return result
+
+
+def is_transformed() -> bool:
+    """Whether this runs inside `torch.func.vmap`, `grad` or their like."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def hook_tables(module: torch.nn.Module) -> list[dict[int, Any]]:
     """The live tables of every hook that a call of the module runs."""
     everywhere = torch.nn.modules.module

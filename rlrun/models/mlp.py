@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from rlrun.core.torch_private import member_tables
 from rlrun.models.exactness import UNSET, Watch, is_exactly
+from rlrun.models.kernels import affine, tanh_
 
 Step = Callable[[Tensor], Tensor]
 HIDDEN_GAIN = math.sqrt(2)
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
-_IN_PLACE: dict[type, Step] = {nn.Tanh: torch.tanh_, nn.ReLU: torch.relu_}
+_IN_PLACE: dict[type, Step] = {nn.Tanh: tanh_, nn.ReLU: torch.relu_}
 
 
 class Layers(nn.Sequential):
@@ -25,7 +26,10 @@ class Layers(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            return super().forward(x)  # type: ignore[no-any-return,no-untyped-call]
+            for layer in self:
+                is_linear = isinstance(layer, nn.Linear) and is_exactly(layer, nn.Linear)
+                x = affine(x, layer.weight, layer.bias) if is_linear else layer(x)
+            return x
         if self._watch.changed():
             self._watch = Watch([self, *self], parameters=False)
             self._steps = list(map(_as_function, self, [None, *self]))
@@ -68,7 +72,7 @@ def _as_function(layer: nn.Module, before: nn.Module | None) -> Step:
 
 def _affine(parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
     """They are looked up in every call, since `functional_call` swaps them."""
-    return nn.functional.linear(x, parameters["weight"], parameters["bias"])
+    return affine(x, parameters["weight"], parameters["bias"])
 
 
 def linear(inputs: int, outputs: int, gain: float | None) -> nn.Linear:

@@ -30,6 +30,20 @@ def test_uncorrected_adam_follows_its_formula():
     assert (mean.item(), square.item(), weight.item()) == (3, 9, 1 - 2 * 3 / (3 + 1))
 
 
+def test_onednn_linear_is_linear():
+    x, weight, bias = torch.randn(3, 5).T, torch.randn(2, 3), torch.randn(2)
+    assert_close(torch_private.onednn_linear(x, weight, bias), x @ weight.T + bias)
+
+
+def test_tanh_slope_follows_its_formula():
+    assert torch_private.tanh_slope(torch.tensor(2.0), torch.tensor(0.5)) == 1.5
+
+
+def test_a_transform_is_noticed_only_inside_it():
+    inside = torch.func.vmap(lambda x: x + torch_private.is_transformed())(torch.zeros(1))
+    assert (inside.item(), torch_private.is_transformed()) == (1, False)
+
+
 def gradient(x, keys):
     return torch.autograd.grad((x.sin() * keys["times"]).sum(), x)[0]
 
