@@ -27,8 +27,10 @@ class Layers(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             for layer in self:
-                is_linear = isinstance(layer, nn.Linear) and is_exactly(layer, nn.Linear)
-                x = affine(x, layer.weight, layer.bias) if is_linear else layer(x)
+                if isinstance(layer, nn.Linear) and is_exactly(layer, nn.Linear):
+                    x = affine(x, layer.weight, layer.bias)
+                else:
+                    x = layer(x)
             return x
         if self._watch.changed():
             self._watch = Watch([self, *self], parameters=False)
