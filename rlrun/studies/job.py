@@ -1,6 +1,6 @@
 """One job in a process of its own, whose exit or crash is then an outcome like any other."""
 
-import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -134,10 +134,18 @@ def _work(
         facts["cause"] = f"{type(error).__name__}: {error}".splitlines()[0]
     outcome = Outcome(words=job.words, seconds=spent + time.monotonic() - began, **facts)
     runner.folder.record(job.number, outcome)
+    _exit_at_once()
+
+
+def _exit_at_once() -> None:
+    """A thread or a child that an env left behind would hold up the sweep."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
-    os._exit(0)  # a thread or a child that an env left behind would hold up the sweep
+    # Frees named semaphores, such as that of torch's compiler, which Python would report as leaks.
+    util: Any = multiprocessing.util
+    util._run_finalizers(0)
+    os._exit(0)
 
 
 def _train(runner: Runner, job: Job) -> dict[str, Any]:

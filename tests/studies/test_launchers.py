@@ -19,7 +19,7 @@ from tests.studies.sweeps import children, parent, sweep_folder
 SHORT = ["algo=a2c", "total_steps=160", "eval.episodes=1", "eval.max_steps=20", "compile=false"]
 SHORT += ["checkpoint.every=0", "num_envs=8", "algo.rollout_steps=5"]
 FRAGILE = '''
-import ctypes, os, signal, subprocess, sys, time
+import ctypes, multiprocessing, os, signal, subprocess, sys, time
 from pathlib import Path
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -38,6 +38,7 @@ class Fragile(CartPoleEnv):
         return super().step(action)
 
     def live(self): pass
+    def lock(self): Fragile.held = multiprocessing.Lock()
     def divide(self): 1 / 0
     def exit(self): sys.exit(0)
     def vanish(self): os._exit(0)
@@ -118,6 +119,12 @@ def test_parallel_jobs_save_when_the_sweep_is_stopped_and_go_on_in_their_runs(fr
     assert statuses() == [(fate, "FINISHED") for fate in ("live", "stop_sweep", "wait")]
     cut, _, whole = sorted(Path().glob("outputs/*_job?"))
     assert evaluations(cut) == evaluations(whole) != []
+
+
+def test_a_job_leaves_no_semaphore_behind(fragile):
+    command = [sys.executable, "-m", "rlrun", *fragile("lock")]
+    assert "leaked" not in subprocess.run(command, capture_output=True, text=True).stderr
+    assert statuses() == [("lock", "FINISHED")]
 
 
 def test_no_process_outlives_a_killed_sweep(fragile):
