@@ -4,7 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import psutil
@@ -70,9 +70,14 @@ def test_ctrl_c_while_starting_leaves_no_child(store):
         stop(process, signal.SIGINT)
 
 
+def is_the_server(process):
+    with suppress(psutil.NoSuchProcess):  # a helper that has just ended
+        return "uvicorn" in process.cmdline()
+
+
 def test_sigkill_leaves_no_server(store):
     with serving(free_port()) as process:
-        wait_until(lambda: any("uvicorn" in x.cmdline() for x in process.children(recursive=True)))
+        wait_until(lambda: any(map(is_the_server, process.children(recursive=True))))
         children = [child.pid for child in process.children(recursive=True)]
         process.kill()
         assert are_gone(children)
