@@ -193,6 +193,8 @@ def _on_probe(config: RunConfig, world: World, script: Script, rounds: int, lr: 
         "algo.lr": lr,
         "algo.alpha": 0.05 * asks,  # a soft value holds the entropy too
     }
+    if asks and rounds > _TRIES[0]:  # the first try may have settled on one action too soon
+        changes |= {"algo.entropy_coef": 0.2, "algo.entropy_coef_end": None}
     return with_values(config, changes)
 
 
