@@ -140,7 +140,7 @@ class Algorithm(LearnerKeys, ABC):
         self.rng.bit_generator.state = state["rng"]
         self.updates = state["updates"]
         if self.target is not None:
-            weights = {name: torch.tensor(x) for name, x in state["target"].items()}
+            weights = {name: torch.asarray(x, copy=True) for name, x in state["target"].items()}
             rename(self.target, weights)
             self.target.load_state_dict(weights)
 

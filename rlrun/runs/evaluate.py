@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from scipy.special import stdtrit
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from rlrun.config.command_options import command_options
 from rlrun.config.resuming import overridden
@@ -19,7 +18,6 @@ from rlrun.core.records import Evaluation
 from rlrun.envs.claims import require_fit
 from rlrun.envs.keys import EvalKeys
 from rlrun.envs.local_pool import LocalPool
-from rlrun.models.model import Model
 from rlrun.runs.load import Saved, load_saved
 from rlrun.runs.video import MAX_FRAMES, record, refusing_to_render, require_video_extra
 from rlrun.training import global_rng
@@ -59,7 +57,6 @@ def evaluate(
     if video:
         require_video_extra()
     saved = load_saved(run, checkpoint)
-    _lay_out_as_in_training(saved.policy.model)
     values = (overridden(saved.config, env_words) if env_words else saved.config).values
     seed = int(options.pop("seed", values["seed"]))
     values = {**values, "eval": values["eval"] | options}
@@ -142,14 +139,6 @@ def summary(evaluation: Evaluation) -> str:
 
 def _number(value: float) -> str:
     return f"{value:.3g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
-
-
-def _lay_out_as_in_training(model: Model) -> None:
-    """Rounding depends on where weights lie in memory, and an episode can amplify the last bit."""
-    for networks in model.roles.values():
-        for network in networks:
-            if weights := [weight for weight in network.parameters() if weight.requires_grad]:
-                vector_to_parameters(parameters_to_vector(weights).detach(), weights)
 
 
 def _log_video(folder: Path, path: Path) -> None:
