@@ -23,6 +23,22 @@ from tests.tracking import stores
 
 HEAD, HOSTS = "10.77.0.1", ["10.77.0.2", "10.77.0.3"]
 RAY = str(Path(sys.executable).with_name("ray"))
+AS_HEAD = (
+    f"--head --node-ip-address={HEAD} --port=6379 --block --disable-usage-stats --num-cpus=0 "
+    "--include-dashboard=false --object-store-memory=100000000"
+)
+# `ray start --address` needs the route look-up that `keep_ray_local` turns off. So a host joins
+# as the nodes of `ray.cluster_utils` do, and is told its address.
+JOIN = f"""
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+sizes = dict(num_cpus=0, object_store_memory=10**8)
+node = Node(RayParams(gcs_address="{HEAD}:6379", node_ip_address=sys.argv[1], **sizes))
+print("Ray runtime started")
+signal.pause()
+"""
 THEIR_CODE = """
 import subprocess
 import gymnasium, psutil, rlrun
@@ -66,9 +82,7 @@ def add_host(address, cleanup):
     return inside
 
 
-def start_ray(inside, address, words, cleanup):
-    command = [*inside, RAY, "start", "--block", "--disable-usage-stats", "--num-cpus=0", *words]
-    command += [f"--node-ip-address={address}", "--object-store-memory=100000000"]
+def start_ray(command, cleanup):
     node = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     cleanup.callback(kill_with_descendants, node.pid)
     assert any("Ray runtime started" in line for line in node.stdout)
@@ -83,9 +97,9 @@ def main(cleanup):
     ip(f"address add {HEAD}/24 dev switch")
     os.environ["MLFLOW_TRACKING_URI"] = cleanup.enter_context(stores.postgres(HEAD))
     cleanup.enter_context(chdir(cleanup.enter_context(tempfile.TemporaryDirectory())))
-    start_ray([], HEAD, ["--head", "--port=6379", "--include-dashboard=false"], cleanup)
+    start_ray([RAY, "start", *AS_HEAD.split()], cleanup)
     for host in HOSTS:
-        start_ray(add_host(host, cleanup), host, [f"--address={HEAD}:6379"], cleanup)
+        start_ray([*add_host(host, cleanup), sys.executable, "-c", JOIN, host], cleanup)
 
     Path("their_code.py").write_text(THEIR_CODE)
     words = ["algo=impala", "env=their_code:Pole", "env.log_info=[host]", "total_steps=150000"]
