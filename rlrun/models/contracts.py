@@ -163,5 +163,5 @@ def _seeded(trial: Trial, inputs: list[Tensor], seed: int) -> Tensor:
 
 
 def _differ(one: Tensor, other: Tensor) -> bool:
-    tolerance = 1e-4 * float(one.nan_to_num(0, 0, 0).abs().max())
+    tolerance = 1e-4 * float(one.detach().nan_to_num(0, 0, 0).abs().max())
     return not torch.allclose(one, other, rtol=0, atol=tolerance, equal_nan=True)

@@ -155,6 +155,11 @@ class Network(nn.Module):
             after = torch.cat([after, x if hidden is None else hidden(x)], -1)
         return after.reshape(*carry.shape[:3], -1)  # type: ignore[no-any-return]
 
+    def is_chain(self) -> bool:
+        """Its encoder, hidden layers and head run in turn on the input vector as it is."""
+        is_bare = dict(self.named_children()).keys() <= {"encoder", "hidden", "head"}
+        return is_bare and (self.encoder is None or (self._own.is_vector and not self._padding))
+
     def run_head(self, x: Tensor, frozen: bool) -> Tensor:
         head: Any = self.head
         if frozen:

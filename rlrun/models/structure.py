@@ -61,6 +61,13 @@ class Structure:
         """The observation as an encoder takes it, from arrays that lead with `[rows]`."""
         return self.nest([leaf.read(inputs) for leaf in self._leaves])
 
+    @property
+    def is_vector(self) -> bool:
+        """Whether calling it gives the whole of `Inputs.vector`, unchanged."""
+        leaf = self._leaves[0] if self._skeleton is None else None
+        is_quantity = isinstance(leaf, _Columns) and leaf.is_quantity
+        return is_quantity and self.space.shape == (self.layout.vector_size,)
+
     def nest(self, leaves: Sequence[Tensor]) -> Any:
         return _nested(self._skeleton, iter(leaves))
 

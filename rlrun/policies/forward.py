@@ -4,7 +4,7 @@
 |---|---|
 | Its class or a hook changes the policy | The whole model, in torch |
 | It acts from its head | The acting network alone, in torch |
-| And that network is a built-in MLP, on the CPU | NumPy, on views of the learner's weights |
+| And that is a chain of layers on a vector, on the CPU | NumPy, for each layer that it knows |
 """
 
 from collections.abc import Callable
@@ -19,6 +19,8 @@ from rlrun.models.model import Model, Output
 from rlrun.policies.numpy_pass import NumPyPass, numpy_pass
 from rlrun.policies.numpy_pass import numpy_standardizer as numpy_standardizer
 from rlrun.policies.numpy_pass import with_agent_ids as with_agent_ids
+
+_FEW_MODULES = 6  # calling more than this costs more than entering a compiled graph
 
 
 class ActingPass:
@@ -38,8 +40,9 @@ class ActingPass:
 
     def from_head(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
         """The head's outputs `[B, N, outputs]`, and the carry after this step."""
-        if self._numpy is not None:
-            outputs = self._numpy(obs.local)
+        chain = self._numpy
+        if chain is not None and (chain.modules_in_torch <= _FEW_MODULES or self.compiled is None):
+            outputs = chain(obs.local)
             return outputs, None if carry is None else self.advance(obs, carry)
         with torch.inference_mode():
             outputs, after = self._in_torch(self.role, obs, carry)

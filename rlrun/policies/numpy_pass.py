@@ -1,16 +1,19 @@
-"""On a few rows torch's overhead dwarfs the arithmetic. So a network of exactly the layers here is
-translated, layer by layer, to NumPy on views of the very weights that the learner updates."""
+"""On a few rows torch's overhead dwarfs the arithmetic. So a chain of layers is translated, one by
+one, to NumPy on views of the very weights that the learner updates. Any other module in the chain
+is called as it is."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rlrun.core.batch import Array
 from rlrun.models.exactness import is_exactly
 from rlrun.models.mlp import Layers
 from rlrun.models.model import Model
+from rlrun.models.modes import switched
 from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 
@@ -22,10 +25,10 @@ class NumPyPass:
     def __init__(self, model: Model, networks: list[list[nn.Module]]) -> None:
         self._standardize = numpy_standardizer(model.normalizer)
         self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
-        self._networks = [[_STEPS[type(x)](x) for x in layers] for layers in networks]
-        self._viewed: list[Tensor] = [
-            w for layers in networks for x in layers for w in x.parameters()
-        ]
+        self._networks = list(map(_steps, networks))
+        layers = [layer for network in networks for layer in network]
+        self.modules_in_torch = sum(1 for x in layers if not _is_known(x) for _ in x.modules())
+        self._viewed: list[Tensor] = [w for x in layers if _is_known(x) for w in x.parameters()]
         self._places = list(map(Tensor.data_ptr, self._viewed))
 
     def is_stale(self) -> bool:
@@ -46,16 +49,15 @@ class NumPyPass:
 
 
 def numpy_pass(model: Model, role: str) -> NumPyPass | None:
-    """None where some module has no translation."""
+    """None where the network is no plain chain from the observation's vector."""
     owners = dict.fromkeys([model.trunk_of[role], role])
     networks = [
         [layer for network in chain for layer in _layers(network)]
         for chain in zip(*(model.roles[owner] for owner in owners), strict=True)
     ]
-    is_known = all(type(x) in _STEPS and is_exactly(x, type(x)) for one in networks for x in one)
+    is_chain = not any(isinstance(layer, Network) for layers in networks for layer in layers)
     is_scaled_as_usual = model.normalizer is None or is_exactly(model.normalizer, Normalizer)
-    starts_linear = all(isinstance(layers[0], nn.Linear) for layers in networks)  # makes a copy
-    return NumPyPass(model, networks) if is_known and is_scaled_as_usual and starts_linear else None
+    return NumPyPass(model, networks) if is_chain and is_scaled_as_usual else None
 
 
 def numpy_standardizer(normalizer: Normalizer | None) -> Step:
@@ -77,14 +79,39 @@ def with_agent_ids(x: Array, ids: Array) -> Array:
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
     """In the order in which they run. What cannot be taken apart is given whole."""
-    if is_exactly(module, Network) and set(dict(module.named_children())) <= {"hidden", "head"}:
-        for part in (module.hidden, getattr(module, "head", None)):
-            yield from () if part is None else _layers(part)  # type: ignore[arg-type]
+    if isinstance(module, Network) and is_exactly(module, Network) and module.is_chain():
+        for part in (module.encoder, module.hidden, getattr(module, "head", None)):
+            yield from () if part is None else _layers(part)
     elif is_exactly(module, Layers) or is_exactly(module, nn.Sequential):
-        for layer in module:  # type: ignore[attr-defined]
-            yield from _layers(layer)
+        layers = [x for layer in module for x in _layers(layer)]  # type: ignore[attr-defined]
+        # Unknown layers may pass each other anything, so they stay together.
+        yield from layers if all(map(_is_known, layers)) else [module]
     else:
         yield module
+
+
+def _is_known(layer: nn.Module) -> bool:
+    return type(layer) in _STEPS and is_exactly(layer, type(layer))
+
+
+def _steps(layers: list[nn.Module]) -> list[Step]:
+    steps = [_STEPS[type(x)](x) if _is_known(x) else _in_torch(x) for x in layers]
+    works_in_place = _is_known(layers[0]) and not isinstance(layers[0], nn.Linear)
+    return [np.copy, *steps] if works_in_place else steps
+
+
+def _in_torch(layer: nn.Module) -> Step:
+    """Both ends are copied: it may write to its input, or give a view of its own weights."""
+    modules = list(layer.modules())
+
+    def step(x: Array) -> Array:
+        if training := [module for module in modules if module.training]:  # called from a loss
+            with switched(training, training=False):
+                return step(x)
+        with torch.inference_mode():
+            return layer(torch.from_numpy(x.copy())).numpy().copy()
+
+    return step
 
 
 def _run(x: Array, steps: list[Step]) -> Array:

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch import nn
 from torch.testing import assert_close
 
@@ -93,6 +94,17 @@ def test_own_modules_and_memory_are_compiled_for_learning_and_for_acting(graphs)
     _, compiled = both_ways("a2c", Noise, settings, 4, "model=gru", callbacks=[Anneals])
     assert is_compiled(compiled)
     assert len(graphs) == 4  # of the two, before and after the gain has moved
+
+
+class Deep(nn.Sequential):
+    def __init__(self, space, depth):
+        super().__init__(*(Encoder(Box(-1, 1, (8,)) if i else space) for i in range(depth)))
+
+
+@pytest.mark.parametrize(("depth", "expected"), [(1, 1), (4, 2)])
+def test_only_a_long_chain_of_own_modules_acts_through_a_graph(graphs, depth, expected):
+    both_ways("a2c", Noise, {"model.encoder": {"_target_": name_of(Deep), "depth": depth}}, 4)
+    assert len(graphs) == expected
 
 
 class ChangesItsWeights(PPO):

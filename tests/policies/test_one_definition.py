@@ -157,6 +157,88 @@ def test_only_exact_built_in_layers_act_in_numpy(monkeypatch):
         changed.collect()
 
 
+class Overwrites(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+
+    def forward(self, obs):
+        return obs.mul_(3)
+
+
+class StartsInPlace(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.Tanh(), nn.Linear(space.shape[0], 5))
+
+
+class Pair(nn.Module):
+    def forward(self, x):
+        return x.double(), x.sin()
+
+
+class Product(nn.Module):
+    def forward(self, pair):
+        return (pair[0] * pair[1]).float()
+
+
+class PassesPairs(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.Linear(space.shape[0], 5), Pair(), Product())
+
+
+class Constant(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.row = nn.Parameter(torch.ones(1, 4))
+
+    def forward(self, obs):
+        return self.row.expand(len(obs), -1)
+
+
+class Halved(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) / 2
+
+
+@pytest.mark.parametrize("more", [{}, {"model.vf_share_layers": True, "model.activation": "gelu"}])
+@pytest.mark.parametrize("encoder", [Overwrites, StartsInPlace, PassesPairs, Constant])
+def test_own_parts_in_a_chain_act_as_they_learn_and_change_nothing(encoder, more):
+    parts = {"model.encoder": encoder, "model.head": Halved}
+    settings = {key: {"_target_": name_of(part)} for key, part in parts.items()}
+    started = start("ppo", Noise, settings | more).scramble()
+    local = np.random.default_rng(SEED).normal(size=(5, 1, 3)).astype(np.float32)
+    given, weights = local.copy(), started.weights()
+    expected = started.model(local[None].copy()).dist.log_probs[0][0].detach()
+
+    action, log_prob, _ = started.policy.act(Obs(given), None, np.random.default_rng(SEED))
+    torch.testing.assert_close(
+        torch.tensor(log_prob), expected.gather(-1, torch.tensor(action))[..., 0]
+    )
+    assert (given == local).all()
+    assert torch.equal(started.weights(), weights)
+
+
+def test_the_layers_around_an_own_part_still_act_in_numpy(monkeypatch):
+    started = start("ppo", Noise, {"model.encoder": {"_target_": name_of(Constant)}})
+    monkeypatch.setattr(nn.functional, "linear", None)
+    assert started.collect().valid.all()
+
+
+class Normed(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.BatchNorm1d(space.shape[0]), nn.Dropout(0.5))
+
+
+def test_acting_in_the_midst_of_learning_leaves_own_parts_in_eval_mode():
+    started = start("dqn", Noise, {"model.encoder": {"_target_": name_of(Normed)}}).scramble()
+    obs = Obs(np.random.default_rng(SEED).normal(size=(200, 1, 3)).astype(np.float32))
+    at_rest = started.policy.act(obs, None, None).action
+    norm = started.model.critic[0].encoder[0]
+    with started.model.learning():
+        assert (started.policy.act(obs, None, None).action == at_rest).all()
+        assert norm.training
+    assert norm.num_batches_tracked == 0
+
+
 class Tempered(Distribution):
     def log_prob(self, action):
         return torch.where(action[..., 0] == 1, 0.9, 0.1).log()
