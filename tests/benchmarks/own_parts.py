@@ -1,14 +1,42 @@
-"""A user's parts, each of about the cost of the built-in one that it replaces."""
+"""Compiled PPO with one part of a user's, of about the cost of the built-in one that it replaces.
+
+python -m tests.benchmarks.own_parts ROUNDS
+
+The differences are smaller than a shared machine's drift. So the runs take turns round by round
+in one process, and each figure is the median ratio to the built-in's round of the same turn.
+"""
+
+import sys
+from contextlib import ExitStack
+from statistics import median
+from time import perf_counter
 
 from torch import nn
 
 import rlrun
 from rlrun.algos import PPO
+from rlrun.config.compose import compose
+from rlrun.wiring.build import build
+from rlrun.wiring.machine import torch_settings
+from tests.benchmarks.workloads import WORKLOADS
+
+HERE = "tests.benchmarks.own_parts"
+PARTS = {
+    "built-in": "",
+    "encoder": f"model.encoder._target_={HERE}.Encoder model.hidden=[64]",
+    "head": f"model.head._target_={HERE}.Head",
+    "loss": f"algo._target_={HERE}.SmoothValues",
+    "on_loss": f"+callbacks.own._target_={HERE}.SmallBiases",
+}
 
 
-class Encoder(nn.Sequential):
+class Encoder(nn.Module):
     def __init__(self, space):
-        super().__init__(nn.Linear(space.shape[0], 64), nn.Tanh())
+        super().__init__()
+        self.layer = nn.Linear(space.shape[0], 64)
+
+    def forward(self, obs):
+        return self.layer(obs).tanh()
 
 
 class Head(nn.Linear):
@@ -24,3 +52,27 @@ class SmoothValues(PPO):
 class SmallBiases(rlrun.Callback):
     def on_loss(self, run, batch, losses):
         return {"biases": rlrun.Weighted(run.model.actor[0].head.bias.square().sum(), 1e-3)}
+
+
+def compiled_loop(part, stack):
+    words = f"{WORKLOADS['ppo'].overrides} ~tuned total_steps=1e9 compile=true threads=1 {part}"
+    overrides = {word.partition("=")[0]: word for word in words.split()}
+    loop = build(compose(list(overrides.values())), stack).loop
+    loop.hooks.call("on_run_start")
+    loop.round()
+    assert loop.learner.metrics()["learner/compiled"]
+    return loop
+
+
+def timed_round(loop):
+    started = perf_counter()
+    loop.round()
+    return perf_counter() - started
+
+
+if __name__ == "__main__":
+    with torch_settings(), ExitStack() as stack:
+        loops = {name: compiled_loop(part, stack) for name, part in PARTS.items()}
+        turns = [{x: timed_round(loops[x]) for x in loops} for _ in range(int(sys.argv[1]))]
+    shares = {name: median(turn["built-in"] / turn[name] for turn in turns) for name in PARTS}
+    print("; ".join(f"{name} {share:.0%}" for name, share in shares.items()))

@@ -14,8 +14,9 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 
-from tests.benchmarks.workloads import OWN_PARTS, WORKLOADS
+from tests.benchmarks.workloads import WORKLOADS
 
 RLRUN = Path(sys.executable).with_name("rlrun")
 
@@ -40,12 +41,12 @@ def logged(run_folder):
     return [json.loads(line) for line in (run_folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def time_rlrun(workload, folder, *, compiled, more=""):
+def time_rlrun(workload, folder, *, compiled):
     """After the warm-up, from the run's own log: its speed, and gradient steps per env step."""
     run_folder = Path(tempfile.mkdtemp(dir=folder))
     fixed = f"~tuned total_steps={workload.warm_up + workload.steps} compile={compiled} threads=1"
     quiet = f"eval.every=0 eval.episodes=1 hydra.run.dir={run_folder}"
-    words = f"{workload.overrides} {fixed} {quiet} {more}".split()
+    words = f"{workload.overrides} {fixed} {quiet}".split()
     run([RLRUN, *{word.partition("=")[0]: word for word in words}.values()], folder, workload.cores)
     speed, work = "speed/steps_per_second", "learner/gradient_steps"
     laps = [row for row in logged(run_folder) if speed in row and row["step"] >= workload.warm_up]
@@ -90,18 +91,36 @@ def workload_row(name, options, folder):
 
 
 def own_parts_row(options, folder):
-    contenders = {
-        part: partial(time_rlrun, WORKLOADS["ppo"], folder, compiled=True, more=words)
-        for part, words in OWN_PARTS.items()
-    }
-    speeds = {who: x for who, (x, _) in measure("own", contenders, options.repeats).items()}
-    return "; ".join(f"{who} {x:,.0f} ({x / speeds['built-in']:.0%})" for who, x in speeds.items())
+    command = [sys.executable, "-m", "tests.benchmarks.own_parts", 20 * options.repeats]
+    return run(command, folder, cores=1).strip()
+
+
+def auto_row(options, folder):
+    """Whole runs of the PPO workload: `compile=auto`, and the choice that it did not make."""
+
+    def whole_run(steps, choice):
+        run_folder, started = Path(tempfile.mkdtemp(dir=folder)), perf_counter()
+        words = f"{WORKLOADS['ppo'].overrides} ~tuned total_steps={steps} compile={choice}"
+        run([RLRUN, *words.split(), f"hydra.run.dir={run_folder}"], folder, cores=1)
+        compiled = any(row.get("learner/compiled") for row in logged(run_folder))
+        return perf_counter() - started, compiled
+
+    whole_run(20_000, True)  # warms the compiler's cache
+    results = []
+    for steps in (20_000, 2_000_000):
+        seconds, compiled = whole_run(steps, "auto")
+        other, _ = whole_run(steps, not compiled)
+        results.append(
+            f"{steps:,} steps: auto {seconds:.0f} s, compile={not compiled} {other:.0f} s"
+        )
+    return "; ".join(results)
 
 
 def main():
-    names = [*WORKLOADS, "own"]
+    rows = {name: partial(workload_row, name) for name in WORKLOADS}
+    rows |= {"own": own_parts_row, "auto": auto_row}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(rows))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--first-peer", action="store_true", help="time no other peer")
@@ -109,9 +128,8 @@ def main():
     print("| Workload | Work | Peers | `compile=false` | Target | `compile=true` | Target |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.workloads or names:
-            row = own_parts_row if name == "own" else partial(workload_row, name)
-            print(row(options, folder), flush=True)
+        for name in options.workloads or rows:
+            print(rows[name](options, folder), flush=True)
 
 
 if __name__ == "__main__":

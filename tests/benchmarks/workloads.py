@@ -89,12 +89,3 @@ WORKLOADS = {
         target=1.5,
     ),
 }
-# PPO on CartPole, compiled, with one part of the user's. Each should be within 15% of "built-in".
-OWN = "tests.benchmarks.own_parts"
-OWN_PARTS = {
-    "built-in": "",
-    "encoder": f"model.encoder._target_={OWN}.Encoder model.hidden=[64]",
-    "head": f"model.head._target_={OWN}.Head",
-    "loss": f"algo._target_={OWN}.SmoothValues",
-    "on_loss": f"+callbacks.own._target_={OWN}.SmallBiases",
-}
