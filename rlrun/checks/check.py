@@ -15,8 +15,8 @@ from rlrun.checks.spaces import Sample, check_copies, check_spaces, random_play
 from rlrun.config.compose import compose
 from rlrun.config.hydra_job import job_environment
 from rlrun.config.run_config import RunConfig
-from rlrun.core.controls import AS_TEXT
 from rlrun.core.imports import resolve
+from rlrun.core.text import AS_TEXT
 from rlrun.experience.hindsight import Hindsight
 from rlrun.experience.offline import Offline
 from rlrun.experience.strategies import Replay

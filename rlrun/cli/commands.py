@@ -49,9 +49,9 @@ def resume(words: list[str]) -> int:
         return resume_sweep(folder, given.options)
     from rlrun.runs.resume import go_on
     from rlrun.runs.run_folder import find
-    from rlrun.runs.session import Job
+    from rlrun.runs.session import RunContext
 
-    result = go_on(find(given.run), given.options, Job())
+    result = go_on(find(given.run), given.options, RunContext())
     return endings.stopped_status(result.signal) if result.signal else endings.FINISHED
 
 

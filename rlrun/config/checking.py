@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from rlrun.config.catalog import built_in_options
-from rlrun.config.declarations import Part, classes_of_options, keys_of, parts
+from rlrun.config.declarations import ConfigPart, classes_of_options, keys_of, parts
 from rlrun.config.merging import Merge
 from rlrun.config.overrides import typed_path
 from rlrun.config.tree import ABSENT, MIRRORS, Key, Tree, dotted, key_of, leaves, lookup, nearest
@@ -104,7 +104,9 @@ def _require_values(values: Tree, merge: Merge) -> None:
             )
 
 
-def _declarations(part: Part, values: Tree, merge: Merge) -> list[tuple[Key, Declaration, bool]]:
+def _declarations(
+    part: ConfigPart, values: Tree, merge: Merge
+) -> list[tuple[Key, Declaration, bool]]:
     """Each with its key, and whether it is sure to mean that key."""
     found = {(*part.section, *key_of(name)): one for name, one in part.keys.items()}
     for mirror, group in MIRRORS.items():
@@ -153,7 +155,7 @@ def _check_value(key: Key, declaration: Declaration, values: Tree, merge: Merge)
     lookup(values, key[:-1])[key[-1]] = value
 
 
-def _refuse_class_of_other_option(part: Part, values: Tree, merge: Merge) -> None:
+def _refuse_class_of_other_option(part: ConfigPart, values: Tree, merge: Merge) -> None:
     """It would be handed the chosen option's keys."""
     if part.section not in (("algo",), ("replay",)) or len(set(part.classes)) < 2:
         return

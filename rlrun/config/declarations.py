@@ -60,7 +60,7 @@ _DECLARED_BY: dict[Key, str | None] = {
 
 
 @dataclass(frozen=True)
-class Part:
+class ConfigPart:
     section: Key
     classes: list[type]  # the option's own, then the user's
     keys: dict[str, Declaration]
@@ -73,7 +73,7 @@ class Part:
         return ()
 
 
-def parts(values: Tree, built_in: Tree, *, own_code: bool = True) -> Iterator[Part]:
+def parts(values: Tree, built_in: Tree, *, own_code: bool = True) -> Iterator[ConfigPart]:
     """Imports each part as its turn comes; the user's own only with `own_code`."""
     callbacks = {("callbacks", name): None for name in values["callbacks"]}
     for section, declarer in (_DECLARED_BY | callbacks).items():
@@ -85,7 +85,7 @@ def parts(values: Tree, built_in: Tree, *, own_code: bool = True) -> Iterator[Pa
             names = [lookup(built_in, key), lookup(values, key)]
             classes = [one for name in names if (one := _class(name, dotted(key), own_code))]
             keys = {"_target_": Declaration(Code, False, False)} | keys_of(classes)
-        yield Part(section, classes, keys)
+        yield ConfigPart(section, classes, keys)
 
 
 def keys_of(classes: list[type]) -> dict[str, Declaration]:

@@ -1,6 +1,16 @@
-"""Writing in a run folder, which may have come from anyone and may be cut off at any moment."""
+"""Paths in a run folder, which may have come from anyone and may be cut off at any moment."""
 
+import shlex
 from pathlib import Path
+
+
+def shortened(path: Path, home: Path) -> Path:
+    return path.relative_to(home) if path.is_relative_to(home) else path
+
+
+def resume_command(folder: Path, home: Path) -> str:
+    shown = str(shortened(folder, home))
+    return "rlrun resume " + shlex.quote(f"./{shown}" if shown.startswith(("-", "~")) else shown)
 
 
 def lies_in(folder: Path, path: Path) -> bool:

@@ -1,6 +1,9 @@
-"""Users' text on its way to a terminal or a report."""
+"""Users' text on its way to a terminal, a report or a database."""
 
 import unicodedata
+
+# For str.translate: control characters, which a terminal would obey and a database may refuse.
+AS_TEXT = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) not in "\n\t"}
 
 
 def printable(text: str) -> str:

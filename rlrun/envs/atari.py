@@ -33,11 +33,11 @@ def preprocess(
         low, high = _SIZES[name]
         if not (isinstance(value, int) and low <= value <= high):
             raise Refusal(f"env.preprocessing.{name}={value} is no integer from {low} to {high}.")
-    frames = Frames(env, noop_max, frame_skip, screen_size, grayscale, stack_size)
+    frames = StackedScreens(env, noop_max, frame_skip, screen_size, grayscale, stack_size)
     return TrainingSignals(frames, fire_on_reset, life_loss, clip_rewards)
 
 
-class Frames(gymnasium.Wrapper[Any, Any, Any, Any]):
+class StackedScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
     """A whole game with its own score, as stacks of small frames.
 
     The pixels are those of Gymnasium's AtariPreprocessing and FrameStackObservation. It drives the
@@ -119,7 +119,9 @@ class Frames(gymnasium.Wrapper[Any, Any, Any, Any]):
 class TrainingSignals(gymnasium.Wrapper[Any, Any, Any, Any]):
     """What helps learning and is no part of the game. After a lost life, `reset` plays on."""
 
-    def __init__(self, env: Frames, fire: bool, life_loss: bool, clip_rewards: bool) -> None:
+    def __init__(
+        self, env: StackedScreens, fire: bool, life_loss: bool, clip_rewards: bool
+    ) -> None:
         super().__init__(env)
         meanings = env.get_wrapper_attr("get_action_meanings")()
         fires = fire and len(meanings) > 2 and meanings[FIRE] == "FIRE"

@@ -41,7 +41,7 @@ class Change(NamedTuple):
         return [found(*args, **kwargs) if callable(found) else found]
 
 
-class Journal:
+class ChangeLog:
     def __init__(self, envs: Sequence[Any]) -> None:
         self._envs = envs
         self._changes: list[Change] = []

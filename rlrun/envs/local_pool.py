@@ -14,7 +14,7 @@ from rlrun.core.errors import RunError
 from rlrun.core.interfaces import Outcome
 from rlrun.core.records import Episode, State
 from rlrun.core.seeding import stream
-from rlrun.envs.changes import Journal
+from rlrun.envs.changes import ChangeLog
 from rlrun.envs.claims import LOOKS, ObservationWatch
 from rlrun.envs.codec import Codec
 from rlrun.envs.episodes import Episodes
@@ -45,7 +45,7 @@ class LocalPool(EnvPool):
         self._seeds = [0] * len(envs)  # of each env's last seeded reset
         self._seeded_at = [0] * len(envs)  # the clock then
         self._clock = 0  # calls of `step`
-        self._journal = Journal(envs)
+        self._change_log = ChangeLog(envs)
         self._running = False
         self._extra_shapes: dict[str, tuple[int, ...]] = {}
         self._speaks = options.purpose == "train" and 0 in self.ids  # one pool of a run warns
@@ -146,11 +146,11 @@ class LocalPool(EnvPool):
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         with self.options.surroundings:
-            return self._journal.make(self._clock, False, name, args, kwargs)
+            return self._change_log.make(self._clock, False, name, args, kwargs)
 
     def set(self, name: str, value: Any) -> None:
         with self.options.surroundings:
-            self._journal.make(self._clock, True, name, [value], {})
+            self._change_log.make(self._clock, True, name, [value], {})
 
     def attribute(self, name: str) -> Any:
         return attribute(self._envs[0], name)
@@ -243,7 +243,7 @@ class LocalPool(EnvPool):
             "seeds": list(self._seeds),
             "actions": self._logged_actions(),
             "now": self._snapshot(),
-            "changes": self._journal.state(self._clock),
+            "changes": self._change_log.state(self._clock),
         }
 
     def load_state_dict(self, state: State) -> bool:
@@ -254,12 +254,12 @@ class LocalPool(EnvPool):
         actions = state["actions"]
         self._clock = max([self._clock, *(len(rows) for rows in actions if rows is not None)])
         clock = self._clock
-        self._journal.load(state.get("changes", ()), clock)
+        self._change_log.load(state.get("changes", ()), clock)
         with self.options.surroundings:
             came_back = self._comes_back(state)
             self._clock = clock
             for index in range(len(self._envs)):
-                self._journal.repeat(index, inf)
+                self._change_log.repeat(index, inf)
             if not came_back:
                 self._episodes.restart(clock)
                 self._restart()

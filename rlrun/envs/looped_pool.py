@@ -108,13 +108,13 @@ class LoopedPool(LocalPool):
         """Takes one env and the clock back to that env's seeded reset."""
         self._clock = self._seeded_at[index]
         self._episodes.returns[index], self._episodes.started[index] = 0, self._clock
-        self._journal.repeat(index, self._clock - 1)
+        self._change_log.repeat(index, self._clock - 1)
         return self._seeded_start(index)
 
     def _retrace(self, index: int, actions: Array) -> Iterator[Array]:
         """One env's saved actions, each put back into the log as the clock comes to it."""
         for action in actions:
-            self._journal.repeat(index, self._clock)
+            self._change_log.repeat(index, self._clock)
             self._action_log[self._clock % len(self._action_log), index] = action
             self._clock += 1
             yield action

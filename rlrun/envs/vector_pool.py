@@ -96,11 +96,11 @@ class VectorPool(LocalPool):
     def _replay(self, actions: list[Array]) -> bool:
         self._clock = self._seeded_at[0]
         self._episodes.restart(self._clock)
-        self._journal.repeat(0, self._clock - 1)
+        self._change_log.repeat(0, self._clock - 1)
         if not (self._is_untouched and envpool_config(self._env)):  # its first reset is unique
             self._begin(*self._reset())
         for action in actions[0]:
-            self._journal.repeat(0, self._clock)
+            self._change_log.repeat(0, self._clock)
             self._step(action)
         return True
 

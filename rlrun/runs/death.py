@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rlrun.core.controls import AS_TEXT
+from rlrun.core.text import AS_TEXT
 from rlrun.runs import run_folder
 from rlrun.tracking.journal import Journal
 from rlrun.tracking.link import read_link

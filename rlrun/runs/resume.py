@@ -12,7 +12,7 @@ from rlrun.envs.codec import Codec
 from rlrun.runs import run_folder
 from rlrun.runs.run_folder import Result
 from rlrun.runs.session import (
-    Job,
+    RunContext,
     prepared,
     summary,
     train_to_the_end,
@@ -30,10 +30,10 @@ def resume(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Result
     """Goes on from the newest checkpoint, or from step 0 if there is none."""
     if isinstance(overrides, str):
         raise TypeError('rlrun.resume takes a list, such as ["total_steps=2e5"].')
-    return unless_interrupted(go_on(run_folder.find(run), overrides, Job()))
+    return unless_interrupted(go_on(run_folder.find(run), overrides, RunContext()))
 
 
-def go_on(folder: Path, overrides: Sequence[str], job: Job) -> Result:
+def go_on(folder: Path, overrides: Sequence[str], context: RunContext) -> Result:
     with ExitStack() as cleanup:
         cleanup.enter_context(run_folder.locked(folder))
         stored = run_folder.read_config(folder)
@@ -57,23 +57,23 @@ def go_on(folder: Path, overrides: Sequence[str], job: Job) -> Result:
 
         _require_chosen_cluster(folder, config, overrides)
         if checkpoint is None and config.values["init_from"] is not None:
-            job = replace(job, tags={**job.tags, **_origin_tags(folder)})
-        built = prepared(config, cleanup, job, is_new=False)
+            context = replace(context, tags={**context.tags, **_origin_tags(folder)})
+        built = prepared(config, cleanup, context, is_new=False)
         if checkpoint is not None:
             _require_same_spaces(checkpoint, built.loop.run.codec)
         interrupts = cleanup.enter_context(Interrupts())
         link = read_link(folder)
         try:
-            with chdir(job.home):
+            with chdir(context.home):
                 if link and link.run_id:
                     tracker = Tracker.reopen(
                         folder, params=config.values, former=stored.values, steps=steps
                     )
                 else:  # killed in its first seconds
-                    tracker = Tracker.start(folder, steps=steps, **job.description(config))
+                    tracker = Tracker.start(folder, steps=steps, **context.description(config))
         except OSError as error:
             raise Refusal(f"Cannot write in {folder}: {error.strerror}.") from None
-        return train_to_the_end(config, built, folder, tracker, interrupts, job, checkpoint)
+        return train_to_the_end(config, built, folder, tracker, interrupts, context, checkpoint)
 
 
 def _deliver_the_rest(ended: Result, config: RunConfig) -> Result:

@@ -2,7 +2,6 @@
 
 import logging
 import platform
-import shlex
 import signal
 import sys
 import traceback
@@ -18,6 +17,7 @@ import torch
 from rlrun.config.hydra_job import job_environment
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal, RunError
+from rlrun.core.files import resume_command, shortened
 from rlrun.core.keeper import Keeper
 from rlrun.runs import provenance, run_folder
 from rlrun.runs.origin import start_from
@@ -38,7 +38,7 @@ _PACKAGES = ("rlrun", "torch", "numpy", "gymnasium", "pettingzoo", "mlflow", "hy
 
 
 @dataclass(frozen=True)
-class Job:
+class RunContext:
     """How a run is asked for, beyond its config."""
 
     name: str | None = None
@@ -62,14 +62,16 @@ class Job:
         }
 
 
-def prepared(config: RunConfig, cleanup: ExitStack, job: Job, *, is_new: bool = True) -> Built:
+def prepared(
+    config: RunConfig, cleanup: ExitStack, context: RunContext, *, is_new: bool = True
+) -> Built:
     """The run's parts. `cleanup` leaves the caller's process as it was."""
-    cleanup.enter_context(chdir(job.home))
+    cleanup.enter_context(chdir(context.home))
     cleanup.enter_context(job_environment(config))
     cleanup.enter_context(torch_settings())
     cleanup.enter_context(global_rng.restored())  # the caller may draw its next config from it
     with _exits_as_failures():
-        return build(config, cleanup, job.parallel_jobs, is_new=is_new)
+        return build(config, cleanup, context.parallel_jobs, is_new=is_new)
 
 
 def unless_interrupted(result: Result) -> Result:
@@ -87,22 +89,22 @@ def train_to_the_end(
     folder: Path,
     tracker: Tracker,
     interrupts: Interrupts,
-    job: Job,
+    context: RunContext,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
     """Re-raises a failure, after recording it."""
     loop, run, values = built.loop, built.loop.run, config.values
     run.steps = checkpoint.manifest["steps"] if checkpoint else 0
     built.move_into(folder, tracker)
-    log_file, alone = folder / run_folder.LOG, job.parallel_jobs == 1
-    with chdir(job.home):
+    log_file, alone = folder / run_folder.LOG, context.parallel_jobs == 1
+    with chdir(context.home):
         keeper = Keeper()
     with (
         closing(keeper),
         Terminal(log_file, run.steps, values["total_steps"], alone=alone) as shown,
     ):
         trainer = Trainer(
-            loop, built.evaluator, Checkpoints(folder), tracker, shown, interrupts, job.pause_at
+            loop, built.evaluator, Checkpoints(folder), tracker, shown, interrupts, context.pause_at
         )
         status = "FAILED"
         try:
@@ -112,10 +114,10 @@ def train_to_the_end(
             for name in (run_folder.RECIPE, run_folder.CONFIG):
                 tracker.log_artifact(folder / name)
             shown.say(_first_lines(config, built, run.steps))
-            with chdir(job.home):
+            with chdir(context.home):
                 _record_code(folder, run.steps, tracker)
             torch.set_num_threads(
-                values["threads"] or fitting_threads(run.model, job.parallel_jobs)
+                values["threads"] or fitting_threads(run.model, context.parallel_jobs)
             )
             timeout = values["workers"]["timeout"]
             with _exits_as_failures(), watchdog(timeout, trainer.progress, keeper):
@@ -135,7 +137,7 @@ def train_to_the_end(
                 raise RunError(str(error)) from None
             raise
         finally:
-            result = _conclude(trainer, folder, tracker, status, job)
+            result = _conclude(trainer, folder, tracker, status, context)
     return replace(result, signal=interrupts.received)  # even one too late to cut the run short
 
 
@@ -161,7 +163,9 @@ def _record_code(folder: Path, steps: int, tracker: Tracker) -> None:
         tracker.log_tags({"code_changed.step": str(steps), **git})
 
 
-def _conclude(trainer: Trainer, folder: Path, tracker: Tracker, status: str, job: Job) -> Result:
+def _conclude(
+    trainer: Trainer, folder: Path, tracker: Tracker, status: str, context: RunContext
+) -> Result:
     clock, steps, evaluation = trainer.loop.clock, trainer.run.steps, trainer.evaluation
     clock.stop()
     result = Result(
@@ -183,7 +187,7 @@ def _conclude(trainer: Trainer, folder: Path, tracker: Tracker, status: str, job
             log.warning(f"{run_folder.RESULT} could not be written: {error.strerror}.")
         is_paused = status == "KILLED" and not trainer.interrupts.received
         trainer.terminal.say(
-            f"PAUSED at {steps:,} steps" if is_paused else summary(result, job.home)
+            f"PAUSED at {steps:,} steps" if is_paused else summary(result, context.home)
         )
         upload_folder(folder, tracker)
     finally:
@@ -214,13 +218,11 @@ def summary(result: Result, home: Path) -> str:
         headline += (
             f"; evaluation return {result.eval_return:,.2f} +- {result.eval_return_std:,.2f}"
         )
-    folder = result.run_dir
-    shown = folder.relative_to(home) if folder.is_relative_to(home) else folder
+    shown = shortened(result.run_dir, home)
     lines = [headline, f"  run folder: {shown}", f"  MLflow run: {result.run_id}"]
     lines.append("  see it:     rlrun ui")
     if result.status == "KILLED":
-        word = f"./{shown}" if str(shown).startswith(("-", "~")) else str(shown)
-        lines.append(f"  go on:      rlrun resume {shlex.quote(word)}")
+        lines.append(f"  go on:      {resume_command(result.run_dir, home)}")
     return "\n".join(lines)
 
 

@@ -15,7 +15,7 @@ from rlrun.runs import run_folder
 from rlrun.runs.origin import read_origin
 from rlrun.runs.resume import go_on
 from rlrun.runs.run_folder import Result
-from rlrun.runs.session import Job, prepared, train_to_the_end, unless_interrupted
+from rlrun.runs.session import RunContext, prepared, train_to_the_end, unless_interrupted
 from rlrun.tracking.link import LINK_FILE
 from rlrun.tracking.tracker import Tracker
 from rlrun.training.checkpoints import Checkpoints
@@ -38,7 +38,7 @@ def run(
     parent_id: str | None = None,
     parallel_jobs: int = 1,
 ) -> Result:
-    return _start(config, Job(name, parent_id, parallel_jobs))
+    return _start(config, RunContext(name, parent_id, parallel_jobs))
 
 
 def run_in(
@@ -52,22 +52,23 @@ def run_in(
     pause_at: int | None = None,
 ) -> Result:
     """Starts a run in this folder, or goes on with the one that is there, under its own config."""
-    folder, job = folder.resolve(), Job(name, parent_id, parallel_jobs, tags or {}, pause_at)
+    folder = folder.resolve()
+    context = RunContext(name, parent_id, parallel_jobs, tags or {}, pause_at)
     if (folder / run_folder.CONFIG).exists():
-        return go_on(run_folder.find(folder), [], job)
+        return go_on(run_folder.find(folder), [], context)
     _give_back(folder)  # a start that was killed may have left its claim
-    return _start(replace(config, run_dir=folder), job)
+    return _start(replace(config, run_dir=folder), context)
 
 
-def _start(config: RunConfig, job: Job) -> Result:
+def _start(config: RunConfig, context: RunContext) -> Result:
     with ExitStack() as cleanup:
-        built = prepared(config, cleanup, job)
+        built = prepared(config, cleanup, context)
         hydra_callbacks = HydraCallbacks(config)
-        with chdir(job.home):
+        with chdir(context.home):
             origin = None
             if (source := config.values["init_from"]) is not None:
                 origin, tags = read_origin(source, built.loop.learner.algorithm)
-                job = replace(job, tags={**job.tags, **tags})
+                context = replace(context, tags={**context.tags, **tags})
             interrupts = cleanup.enter_context(Interrupts())
             folder = claim_run_folder(config)
             try:
@@ -75,14 +76,14 @@ def _start(config: RunConfig, job: Job) -> Result:
                 if origin is not None:
                     Checkpoints(folder).save("init", 0, {"policy": origin}, keep=1, tags=tags)
                 run_folder.write_config(folder, config)  # from here on it can be resumed
-                tracker = Tracker.start(folder, **job.description(config))
+                tracker = Tracker.start(folder, **context.description(config))
             except BaseException as error:
                 _give_back(folder)
                 if isinstance(error, OSError):
                     raise Refusal(f"Cannot write in {folder}: {error.strerror or error}.") from None
                 raise
         return hydra_callbacks.around(
-            folder, lambda: train_to_the_end(config, built, folder, tracker, interrupts, job)
+            folder, lambda: train_to_the_end(config, built, folder, tracker, interrupts, context)
         )
 
 

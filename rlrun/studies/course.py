@@ -1,6 +1,5 @@
 """A sweep from wherever it stands to its end: new and resumed ones take the same course."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from omegaconf import DictConfig
 
 from rlrun.config.interpolation import escaped
 from rlrun.core import endings
+from rlrun.core.files import resume_command
 from rlrun.runs.run_folder import locked
 from rlrun.studies.folder import Plan, SweepFolder
 from rlrun.studies.grid import Grid
@@ -58,7 +58,7 @@ def carry_out(plan: Plan, folder: SweepFolder, parent_id: str) -> int:
     if status == "FINISHED":
         return endings.FINISHED
     if not isinstance(sweeper, PluginSearch):
-        print(f"\nTo go on with the sweep: rlrun resume {_as_word(folder.path)}")
+        print(f"\nTo go on with the sweep: {resume_command(folder.path, Path.cwd())}")
     return endings.stopped_status(signals[0]) if signals else endings.FAILED
 
 
@@ -83,8 +83,3 @@ def _stopping_jobs(folder: SweepFolder) -> Iterator[list[int]]:
     folder.abort_file.unlink(missing_ok=True)
     with endings.on_signals(react):
         yield caught
-
-
-def _as_word(path: Path) -> str:
-    shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    return shlex.quote(f"./{shown}" if shown.startswith(("-", "~")) else shown)

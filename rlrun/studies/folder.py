@@ -31,7 +31,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     status: Literal["FINISHED", "FAILED", "KILLED", "PAUSED"]
     words: list[str]
     seconds: float  # over all of its stretches
@@ -116,7 +116,7 @@ class SweepFolder:
             return self.path.with_name(f"{self.path.name}_job{number}")
         return self.path / str(number)
 
-    def outcome(self, number: int) -> Outcome | None:
+    def outcome(self, number: int) -> JobOutcome | None:
         """None also for a damaged record: the job's run folder then tells how far it came."""
         try:
             return _OUTCOME.validate_python(json.loads(self.job_file(number).read_bytes()))
@@ -127,7 +127,7 @@ class SweepFolder:
         outcome = self.outcome(job.number)
         return outcome is not None and outcome.settles(job)
 
-    def record(self, number: int, outcome: Outcome) -> None:
+    def record(self, number: int, outcome: JobOutcome) -> None:
         _write(self.job_file(number), asdict(outcome))
 
     def forget_failure(self, number: int) -> None:
@@ -149,7 +149,7 @@ class SweepFolder:
         return self.path / ".abort"
 
 
-_OUTCOME = TypeAdapter(Outcome)
+_OUTCOME = TypeAdapter(JobOutcome)
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:

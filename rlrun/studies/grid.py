@@ -5,7 +5,7 @@ import sys
 from omegaconf import DictConfig
 
 from rlrun.core.text import printable
-from rlrun.studies.folder import Outcome, Plan, SweepFolder
+from rlrun.studies.folder import JobOutcome, Plan, SweepFolder
 from rlrun.studies.job import Runner
 from rlrun.studies.launchers import launcher, launcher_name
 from rlrun.studies.progress import Progress
@@ -37,7 +37,7 @@ class Grid:
     def _list_unfinished(self) -> str:
         lines: dict[str, list[str]] = {status: [] for status in _UNFINISHED}
         for job in self._jobs:
-            outcome = self._folder.outcome(job.number) or Outcome("KILLED", job.words, 0)
+            outcome = self._folder.outcome(job.number) or JobOutcome("KILLED", job.words, 0)
             if outcome.status in lines:
                 line = f"Job {job.number}, {job.name}. {outcome.cause}"
                 lines[outcome.status].append(printable(line))

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from rlrun.core import endings
 from rlrun.core.text import printable
-from rlrun.studies.folder import Job, Outcome, SweepFolder
+from rlrun.studies.folder import Job, JobOutcome, SweepFolder
 from rlrun.studies.hydra_job import as_hydra_job
 
 SAVE = getattr(signal, "SIGUSR2", signal.SIGTERM)  # a run takes it any number of times
@@ -79,7 +79,7 @@ class Runner:
 
     def _record_death(self, job: Job, exit_code: int, seconds: float) -> None:
         if -exit_code in (signal.SIGINT, signal.SIGTERM, SAVE):  # before its run had begun
-            self.folder.record(job.number, Outcome("KILLED", job.words, seconds))
+            self.folder.record(job.number, JobOutcome("KILLED", job.words, seconds))
             return
         cause = f"Its process exited with status {exit_code}."
         if exit_code < 0:
@@ -89,7 +89,7 @@ class Runner:
         from rlrun.runs.death import record_death
 
         record_death(self.folder.run_folder(job.number), cause)
-        self.folder.record(job.number, Outcome("FAILED", job.words, seconds, cause))
+        self.folder.record(job.number, JobOutcome("FAILED", job.words, seconds, cause))
 
     def _is_orphan(self) -> bool:
         if self.sweep_pid is None:
@@ -132,7 +132,7 @@ def _work(
     except (Exception, SystemExit) as error:
         endings.print_error(error)
         facts["cause"] = f"{type(error).__name__}: {error}".splitlines()[0]
-    outcome = Outcome(words=job.words, seconds=spent + time.monotonic() - began, **facts)
+    outcome = JobOutcome(words=job.words, seconds=spent + time.monotonic() - began, **facts)
     runner.folder.record(job.number, outcome)
     _exit_at_once()
 

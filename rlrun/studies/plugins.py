@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.overrides import parse_overrides
 from rlrun.core import endings
-from rlrun.studies.folder import Outcome, Plan, SweepFolder
+from rlrun.studies.folder import JobOutcome, Plan, SweepFolder
 from rlrun.studies.hydra_job import context_of
 from rlrun.studies.job import Runner
 from rlrun.studies.launchers import run_elsewhere
@@ -58,7 +58,7 @@ class PluginSearch:
         print(f"\nBest of {len(finished)} trials, with a return of {best.eval_return:.5g}:")
         print(self._composer.command(best.words))
 
-    def _finished(self) -> list[Outcome]:
+    def _finished(self) -> list[JobOutcome]:
         numbers = [int(path.stem) for path in self._folder.job_file(0).parent.glob("[0-9]*.json")]
         outcomes = filter(None, map(self._folder.outcome, sorted(numbers)))
         return [outcome for outcome in outcomes if outcome.status == "FINISHED"]

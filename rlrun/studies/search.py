@@ -17,7 +17,7 @@ from rlrun.config.tree import dotted, leaves, lookup
 from rlrun.core.errors import Refusal, RunError
 from rlrun.core.text import printable
 from rlrun.studies.best import Best, present_best
-from rlrun.studies.folder import Job, Outcome, Plan, SweepFolder
+from rlrun.studies.folder import Job, JobOutcome, Plan, SweepFolder
 from rlrun.studies.job import Runner
 from rlrun.studies.launchers import launcher, launcher_name
 from rlrun.studies.plan import Composer
@@ -162,8 +162,8 @@ class OptunaSearch:
             for number, seed in enumerate(seeds, start=trial.number * self._width)
         ]
 
-    def _outcome(self, job: Job) -> Outcome:
-        return self._folder.outcome(job.number) or Outcome("KILLED", job.words, 0)
+    def _outcome(self, job: Job) -> JobOutcome:
+        return self._folder.outcome(job.number) or JobOutcome("KILLED", job.words, 0)
 
     def _require_own_jobs(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -195,10 +195,10 @@ def _pausing(job: Job, percent: int) -> Job:
     return replace(job, pause_at=_step_at(job, percent)) if percent < 100 else job
 
 
-def _return_at(job: Job, outcome: Outcome, percent: int) -> float:
+def _return_at(job: Job, outcome: JobOutcome, percent: int) -> float:
     step = _step_at(job, percent)
     return next((value for at, value in outcome.evaluations if at >= step), _final_return(outcome))
 
 
-def _final_return(outcome: Outcome) -> float:
+def _final_return(outcome: JobOutcome) -> float:
     return math.nan if outcome.eval_return is None else outcome.eval_return

@@ -1,6 +1,6 @@
 import pytest
 
-from rlrun.studies.folder import Outcome
+from rlrun.studies.folder import JobOutcome
 from rlrun.studies.job import Runner
 from tests.tracking.stores import copy_empty_store
 
@@ -24,7 +24,7 @@ class Trainings:
         evaluations = [(total // 10 * tenth, self.curve(values, tenth)) for tenth in tenths]
         status = status or ("PAUSED" if job.pause_at else "FINISHED")
         facts = {"steps": steps, "eval_return": evaluations[-1][1], "evaluations": evaluations}
-        runner.folder.record(job.number, Outcome(status, job.words, 60.0, **facts))
+        runner.folder.record(job.number, JobOutcome(status, job.words, 60.0, **facts))
 
     @property
     def names(self):
