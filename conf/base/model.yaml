@@ -8,6 +8,7 @@ model:
   actor: {}  # hidden, activation, encoder, cell, memory or head, for the actor or Q network alone
   critic: {}  # the same, for the critic alone
   orthogonal: null  # true or false for all built-in layers; null: on-policy linear layers only
+  convolutions: null  # the built-in CNN's layers, each [filters, kernel, stride]; null suits the image
   pad_images: true  # pad an image whose border the strided convolutions would not reach
   normalize: false  # standardise vector observations by running statistics
   normalize_clip: 10.0  # standardised observations are clipped to this; null for no limit

@@ -26,6 +26,7 @@ REQUIRED = (
 )
 
 MAX_ROLLOUT = 10**8  # steps; refused here, since making that many envs would take minutes
+_FILLER = re.compile(r"^Value error, |^\w+ (?=should)| after validation")  # in pydantic's messages
 
 
 def checked(key: str, value: Any, kind: Any) -> Any:
@@ -39,7 +40,7 @@ def checked(key: str, value: Any, kind: Any) -> Any:
     except ValidationError as error:
         faults = error.errors()
         is_item = any(isinstance(place, int) for place in faults[0]["loc"])
-        said = [re.sub(r"^(Value error,|Input) ", "", fault["msg"]) for fault in faults[:3]]
+        said = [_FILLER.sub("", fault["msg"]) for fault in faults[:3]]
         problem = ", or it ".join(dict.fromkeys(said[:1] if is_item else said))
         shown = "null" if value is None else reprlib.repr(value)
         subject = "each item" if is_item else "it"

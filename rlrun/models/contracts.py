@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.core.errors import Refusal, RunError
+from rlrun.models.encoders import CNN
 from rlrun.models.modes import is_dropout
 
 ROWS = 7  # of a trial's inputs; an unusual size, so that no other axis is taken for them
@@ -112,6 +113,10 @@ def check_parts(model: Any) -> list[str]:
             _check_rows(trial, inputs)
             if model.keeps_ratios and (notice := _noise_notice(trial, inputs)):
                 notices[trial.key] = notice
+    if model.options.convolutions and not any(isinstance(m, CNN) for m in model.modules()):
+        notices["model.convolutions"] = (
+            "model.convolutions is not used: it shapes the built-in CNN, and this model has none."
+        )
     return [*notices.values(), *_bypassed_methods(model)]
 
 

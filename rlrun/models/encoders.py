@@ -1,6 +1,6 @@
 """The built-in encoder, which is written as a user's would be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,29 +8,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rlrun.core.errors import Refusal
 from rlrun.models.mlp import HIDDEN_GAIN, make_orthogonal
 from rlrun.models.options import ModelOptions
 from rlrun.models.structure import categories, leaves
 
 _ATARI_SIZED = 36  # the smallest side that the three strided layers of Mnih et al. 2015 accept
 MakePart = Callable[[tuple[int, ...]], nn.Module]
+Plan = Sequence[Sequence[int]]  # each layer's filters, kernel and stride
 
 
 class CNN(nn.Sequential):
-    """Convolutions that suit the size of the image, `[channels, rows, columns]`."""
+    """Convolutions for an image of `[channels, rows, columns]`; by default those that suit it."""
 
-    def __init__(self, shape: tuple[int, ...], *, pad: bool = True, orthogonal: bool = False):
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        *,
+        plan: Plan | None = None,
+        pad: bool = True,
+        orthogonal: bool = False,
+    ) -> None:
         super().__init__()
         channels, side = shape[0], min(shape[1:])
-        if side >= _ATARI_SIZED:
-            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-        elif side > 16:
-            plan = [(16, 4, 2), (32, 3, 2)]
-        else:
-            plan = [(16, min(3, side), 1)]  # as in MinAtar (Young and Tian 2019)
+        plan = plan or _plan_for(side)
         field, step = 1, 1  # the pixels that one output reads, and those from it to the next
         for _, kernel, stride in plan:
             field, step = field + (kernel - 1) * step, step * stride
+        if field > side:
+            raise Refusal(
+                f"model.convolutions needs an image of at least {field} x {field}, and one is "
+                f"{shape[1]} x {shape[2]}. Use fewer layers, or smaller kernels or strides."
+            )
         rows, columns = (((field - size) % step + 1) // 2 if pad else 0 for size in shape[1:])
         for filters, kernel, stride in plan:
             layer = nn.Conv2d(channels, filters, kernel, stride, 0 if self else (rows, columns))
@@ -38,6 +47,14 @@ class CNN(nn.Sequential):
                 make_orthogonal(layer, HIDDEN_GAIN)
             self.append(layer).append(nn.ReLU(inplace=True))
             channels = filters
+
+
+def _plan_for(side: int) -> Plan:
+    if side >= _ATARI_SIZED:
+        return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+    if side > 16:
+        return [(16, 4, 2), (32, 3, 2)]
+    return [(16, min(3, side), 1)]  # as in MinAtar (Young and Tian 2019)
 
 
 class Encoder(nn.Module):
@@ -73,7 +90,9 @@ def image_part(options: ModelOptions) -> MakePart:
     """What the config puts images through."""
     if options.images == "flatten":
         return _flattened
-    return partial(CNN, pad=options.pad_images, orthogonal=bool(options.orthogonal))
+    return partial(
+        CNN, plan=options.convolutions, pad=options.pad_images, orthogonal=bool(options.orthogonal)
+    )
 
 
 def _flattened(shape: tuple[int, ...]) -> nn.Module:

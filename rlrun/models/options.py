@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from rlrun.core.errors import Refusal
 from rlrun.core.keys import KEY, LISTED, Count, Flag, Object, Positive, Real, at_most
@@ -15,6 +15,15 @@ if TYPE_CHECKING:  # the config is checked before torch is imported
     from torch import nn
 
 SECTIONS = ("actor", "critic")
+
+
+def _convolution(layer: list[int]) -> list[int]:
+    if len(layer) != 3 or layer[0] > 512 or max(layer[1:]) > 16:
+        raise ValueError("should be [filters, kernel, stride], of at most [512, 16, 16]")
+    return layer
+
+
+_Convolution = Annotated[list[Count], AfterValidator(_convolution)]
 
 
 class NetworkKeys:
@@ -32,6 +41,7 @@ class ModelKeys(NetworkKeys):
     actor: NetworkKeys
     critic: NetworkKeys
     images: Annotated[Literal["flatten", "convolve", "require"], KEY]
+    convolutions: Annotated[list[_Convolution], Field(min_length=1, max_length=10)] | None
     pad_images: Flag
     trunk: Object | None
     context: Annotated[Count, at_most(4096)]
@@ -115,6 +125,7 @@ class ModelOptions:
     head: "Callable[[int, int], nn.Module] | None" = None
     actor: Mapping[str, Any] = field(default_factory=dict)
     critic: Mapping[str, Any] = field(default_factory=dict)
+    convolutions: Sequence[Sequence[int]] | None = None
     pad_images: bool = True
     layer_norm: bool = False
     orthogonal: bool | None = None

@@ -82,6 +82,38 @@ def test_the_convolutions_read_every_pixel(size):
     assert torch.autograd.grad(cnn(image).sum(), image)[0].all()
 
 
+def convolving(layers, shape, model="cnn"):
+    words = [f"model={model}", f"model.convolutions={layers}"]
+    return start("dqn", Spaces, {}, *words, observations=pixels(*shape), actions=Discrete(2))
+
+
+def test_the_config_gives_the_convolutions():
+    model = convolving("[[4,5,5],[6,3,2]]", (35, 35, 3)).rounds(1).model
+    found = [(one.weight.shape, one.stride) for one in model.modules() if type(one) is nn.Conv2d]
+    assert found == [((4, 3, 5, 5), (5, 5)), ((6, 4, 3, 3), (2, 2))]
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ("[[4,5,5],[6,3,2]]", "at least 15 x 15, and one is 14 x 20"),
+        ("[[4,5]]", r"each item should be \[filters, kernel, stride\]"),
+        ("[[4,17,1]]", r"at most \[512, 16, 16\]"),
+        ("[4,5,5]", "each item should be a valid list"),
+        ("[]", "it should have at least 1 item, not 0"),
+    ],
+)
+def test_convolutions_that_cannot_be_built_are_refused(layers, message):
+    with pytest.raises(Refusal, match=message):
+        convolving(layers, (14, 20, 3))
+
+
+@pytest.mark.parametrize(("model", "unused"), [("cnn", False), ("mlp", True)])
+def test_convolutions_that_nothing_uses_get_a_notice(model, unused):
+    notices = convolving("[[4,3,2]]", (9, 9, 3), model).notices
+    assert any("model.convolutions is not used" in notice for notice in notices) == unused
+
+
 class Trunk(nn.Module):
     def __init__(self, shape, width):
         super().__init__()
