@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.core.errors import Refusal, RunError
-from rlrun.models.encoders import CNN
+from rlrun.models.encoders import CNN, MotionConv2d
 from rlrun.models.modes import is_dropout
 
 ROWS = 7  # of a trial's inputs; an unusual size, so that no other axis is taken for them
@@ -113,11 +113,19 @@ def check_parts(model: Any) -> list[str]:
             _check_rows(trial, inputs)
             if model.keeps_ratios and (notice := _noise_notice(trial, inputs)):
                 notices[trial.key] = notice
-    if model.options.convolutions and not any(isinstance(m, CNN) for m in model.modules()):
-        notices["model.convolutions"] = (
-            "model.convolutions is not used: it shapes the built-in CNN, and this model has none."
-        )
-    return [*notices.values(), *_bypassed_methods(model)]
+    return [*notices.values(), *_unused_cnn_keys(model), *_bypassed_methods(model)]
+
+
+def _unused_cnn_keys(model: Any) -> list[str]:
+    users = {
+        "convolutions": (CNN, "the built-in CNN"),
+        "motion_gain": (MotionConv2d, "the built-in CNN on several frames"),
+    }
+    return [
+        f"model.{key} is not used: it shapes {user}, and this model has none."
+        for key, (kind, user) in users.items()
+        if getattr(model.options, key) and not any(isinstance(m, kind) for m in model.modules())
+    ]
 
 
 def _bypassed_methods(model: Any) -> Iterator[str]:

@@ -18,6 +18,21 @@ MakePart = Callable[[tuple[int, ...]], nn.Module]
 Plan = Sequence[Sequence[int]]  # each layer's filters, kernel and stride
 
 
+class MotionConv2d(nn.Conv2d):
+    """Convolves `frames + gain * (frames - their mean)`, so that what moves stands out.
+
+    That map is linear and symmetric, so it is applied to the kernel, which is far smaller.
+    """
+
+    def __init__(self, *shape: Any, gain: float) -> None:
+        super().__init__(*shape)
+        self.gain = gain
+
+    def forward(self, frames: Tensor) -> Tensor:
+        kernel = self.weight + self.gain * (self.weight - self.weight.mean(1, keepdim=True))
+        return F.conv2d(frames, kernel, self.bias, self.stride, self.padding)
+
+
 class CNN(nn.Sequential):
     """Convolutions for an image of `[channels, rows, columns]`; by default those that suit it."""
 
@@ -28,6 +43,7 @@ class CNN(nn.Sequential):
         plan: Plan | None = None,
         pad: bool = True,
         orthogonal: bool = False,
+        motion_gain: float = 0.0,
     ) -> None:
         super().__init__()
         channels, side = shape[0], min(shape[1:])
@@ -41,8 +57,11 @@ class CNN(nn.Sequential):
                 f"{shape[1]} x {shape[2]}. Use fewer layers, or smaller kernels or strides."
             )
         rows, columns = (((field - size) % step + 1) // 2 if pad else 0 for size in shape[1:])
+        amplifies = motion_gain and channels > 1
+        first: Any = partial(MotionConv2d, gain=motion_gain) if amplifies else nn.Conv2d
         for filters, kernel, stride in plan:
-            layer = nn.Conv2d(channels, filters, kernel, stride, 0 if self else (rows, columns))
+            kind, padding = (nn.Conv2d, 0) if self else (first, (rows, columns))
+            layer = kind(channels, filters, kernel, stride, padding)
             if orthogonal:
                 make_orthogonal(layer, HIDDEN_GAIN)
             self.append(layer).append(nn.ReLU(inplace=True))
@@ -91,7 +110,11 @@ def image_part(options: ModelOptions) -> MakePart:
     if options.images == "flatten":
         return _flattened
     return partial(
-        CNN, plan=options.convolutions, pad=options.pad_images, orthogonal=bool(options.orthogonal)
+        CNN,
+        plan=options.convolutions,
+        pad=options.pad_images,
+        orthogonal=bool(options.orthogonal),
+        motion_gain=options.motion_gain,
     )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from rlrun.core.errors import Refusal
-from rlrun.core.keys import KEY, LISTED, Count, Flag, Object, Positive, Real, at_most
+from rlrun.core.keys import KEY, LISTED, Count, Flag, Object, Positive, Real, Weight, at_most
 from rlrun.core.needs import Need
 
 if TYPE_CHECKING:  # the config is checked before torch is imported
@@ -42,6 +42,7 @@ class ModelKeys(NetworkKeys):
     critic: NetworkKeys
     images: Annotated[Literal["flatten", "convolve", "require"], KEY]
     convolutions: Annotated[list[_Convolution], Field(min_length=1, max_length=10)] | None
+    motion_gain: Weight
     pad_images: Flag
     trunk: Object | None
     context: Annotated[Count, at_most(4096)]
@@ -126,6 +127,7 @@ class ModelOptions:
     actor: Mapping[str, Any] = field(default_factory=dict)
     critic: Mapping[str, Any] = field(default_factory=dict)
     convolutions: Sequence[Sequence[int]] | None = None
+    motion_gain: float = 0.0
     pad_images: bool = True
     layer_norm: bool = False
     orthogonal: bool | None = None

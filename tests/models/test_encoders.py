@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from rlrun import Refusal, RunError
-from rlrun.models.encoders import CNN
+from rlrun.models.encoders import CNN, MotionConv2d
 from tests.cases.toys import Noise, Spaces, action_space
 from tests.harness import ALGOS, ON_POLICY, action_kind, name_of, start
 
@@ -112,6 +112,31 @@ def test_convolutions_that_cannot_be_built_are_refused(layers, message):
 def test_convolutions_that_nothing_uses_get_a_notice(model, unused):
     notices = convolving("[[4,3,2]]", (9, 9, 3), model).notices
     assert any("model.convolutions is not used" in notice for notice in notices) == unused
+
+
+def test_the_motion_gain_amplifies_what_differs_between_frames():
+    plain, amplifying = CNN((2, 9, 9)), CNN((2, 9, 9), motion_gain=10)
+    amplifying.load_state_dict(plain.state_dict())
+    frames = torch.rand(3, 1, 9, 9).repeat(1, 2, 1, 1)
+    frames[:, :, 4, 4] = torch.tensor([0.4, 0.6])
+    amplified = frames.clone()
+    amplified[:, :, 4, 4] = torch.tensor([-0.6, 1.6])
+    found, expected = amplifying(frames), plain(amplified)
+    assert_close(found, expected)
+    assert_close(
+        torch.autograd.grad(found.mean(), amplifying[0].weight),
+        torch.autograd.grad(expected.mean(), plain[0].weight),
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "frames", "gains"), [("cnn", 4, [3]), ("cnn", 1, []), ("mlp", 4, [])]
+)
+def test_the_motion_gain_is_used_or_gets_a_notice(model, frames, gains):
+    spaces = {"observations": pixels(frames, 20, 20), "actions": Discrete(2)}
+    run = start("dqn", Spaces, {}, f"model={model}", "model.motion_gain=3", **spaces).rounds(1)
+    assert [one.gain for one in run.model.modules() if type(one) is MotionConv2d] == gains
+    assert any("model.motion_gain is not used" in notice for notice in run.notices) != bool(gains)
 
 
 class Trunk(nn.Module):

@@ -146,6 +146,7 @@ class Trunk(torch.nn.Module):
 CASES = {
     "algo=ppo model=lstm": single(PARTS, MIXED, masked=True),
     "algo=impala model=cnn model.vf_share_layers=true": single(PICTURES, MultiDiscrete([3, 4])),
+    "algo=dqn model=cnn model.motion_gain=10": single(PICTURES, Discrete(4)),
     "algo=dqn model=gru algo.dueling=true": single(Discrete(9), Discrete(5, start=3), masked=True),
     f"algo=sac model.activation=gelu +model.trunk._target_={HERE}.Trunk": single(VECTOR, LOPSIDED),
     f"algo=ppo model=transformer model.context=3 model.encoder._target_={ENCODER}": single(
