@@ -18,12 +18,12 @@ SECTIONS = ("actor", "critic")
 
 
 def _convolution(layer: list[int]) -> list[int]:
-    if len(layer) != 3 or layer[0] > 512 or max(layer[1:]) > 16:
+    if len(layer) != 3 or max(layer[1:]) > 16:
         raise ValueError("should be [filters, kernel, stride], of at most [512, 16, 16]")
     return layer
 
 
-_Convolution = Annotated[list[Count], AfterValidator(_convolution)]
+_Convolution = Annotated[list[Annotated[Count, at_most(512)]], AfterValidator(_convolution)]
 
 
 class NetworkKeys:
