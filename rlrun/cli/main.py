@@ -22,6 +22,7 @@ from rlrun.core.imports import find_modules_in_working_directory
 from rlrun.system import endings
 from rlrun.system.secrets import redact_error
 from rlrun.system.signals import on_signals
+from rlrun.system.start_up import importing_libraries
 
 _SWEEP_SOURCES = ("recipe", "hydra.mode", "hydra.searchpath", "hydra.job.config_name")
 
@@ -93,9 +94,9 @@ def _compose_and_run(flags: argparse.Namespace, config_dir: Path | None) -> int:
         else:
             print_config(request, flags.cfg, flags.package)
         return endings.FINISHED
-    config = compose(flags.overrides + ["hydra.mode=RUN"] * flags.run, config_dir=config_dir)
-
-    from rlrun.runs.train import run
+    with importing_libraries():
+        config = compose(flags.overrides + ["hydra.mode=RUN"] * flags.run, config_dir=config_dir)
+        from rlrun.runs.train import run
 
     result = run(config)
     return endings.stopped_status(result.signal) if result.signal else endings.FINISHED

@@ -25,6 +25,7 @@ from rlrun.studies.folder import MARKER, PLAN, STUDY, Plan, SweepFolder
 from rlrun.studies.hydra_job import hydra_config
 from rlrun.studies.launcher_settings import check_launcher
 from rlrun.studies.plan import make_plan
+from rlrun.system.start_up import importing_libraries
 
 # What a sweep writes in its folder, beside its numbered runs.
 _OWN_FILES = (PLAN, STUDY, "jobs", "best.yaml", "optimization_results.yaml", "search.png")
@@ -57,8 +58,9 @@ def sweep(typed: Sequence[Override], config_dir: Path | None, *, skip_refused: b
 
 def _begin(plan: Plan, folder: SweepFolder, command: str) -> str:
     """Makes the parent run, whose id it returns, and stores the plan."""
-    from rlrun.runs.provenance import git_tags
-    from rlrun.tracking.sweep import log_sweep_files, start_sweep
+    with importing_libraries():
+        from rlrun.runs.provenance import git_tags
+        from rlrun.tracking.sweep import log_sweep_files, start_sweep
 
     overrides = parse_overrides(plan.overrides, sweep=True)
     name = " ".join(str(one.input_line) for one in overrides if one.is_sweep_override())

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import re
 import subprocess
 import sys
@@ -34,13 +35,15 @@ def is_users(path: Path | str) -> bool:
 
 def imported_files() -> dict[str, Path]:
     """The user's source files that this process has imported, by path from the import root."""
-    found = {}
+    found, others = {}, tuple(f"{folder}{os.sep}" for folder in _NOT_THE_USERS)
     for name, module in sys.modules.copy().items():
         # Asking a lazy module for anything, even its class, would import it.
         is_module = issubclass(type(module), ModuleType)
         file = is_module and object.__getattribute__(module, "__dict__").get("__file__")
+        if not (isinstance(file, str) and file.endswith(".py")):
+            continue
         # The test of the text spares resolving the thousands of paths that are installed.
-        if isinstance(file, str) and file.endswith(".py") and "site-packages" not in file:
+        if "site-packages" not in file and not file.startswith(others):
             path = Path(file).absolute()
             if path.is_file() and is_users(path):
                 depth = name.count(".") + 1 + (path.name == "__init__.py")
