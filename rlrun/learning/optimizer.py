@@ -119,10 +119,7 @@ class Optimizer:
     def _clipped(self, gradient: Tensor, norm: Tensor) -> Tensor:
         if self.max_grad_norm is None:
             return gradient
-        if torch.compiler.is_compiling() or not norm.is_cpu:
-            return gradient / (norm / self.max_grad_norm).clamp(min=1.0)
-        excess = norm.item() / self.max_grad_norm  # here, reading a number costs nothing
-        return gradient if excess <= 1 else gradient / excess
+        return gradient / (norm / self.max_grad_norm).clamp(min=1.0)
 
 
 def unoptimized(owner: object, known: Sequence[Tensor]) -> list[tuple[str, Tensor]]:
