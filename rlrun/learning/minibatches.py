@@ -1,9 +1,11 @@
 """Shuffles a rollout into minibatches."""
 
 from collections.abc import Iterator
+from operator import methodcaller
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlrun.core.batch import Batch
 
@@ -17,14 +19,19 @@ def minibatches(batch: Batch, size: int, rng: np.random.Generator) -> Iterator[B
     length = 1 if batch.carry is None else min(steps, size)
     start, env = np.divmod(rng.permutation(-(-steps // length) * envs), envs)
     time = start * length + np.arange(length)[:, None]
-    rows = torch.from_numpy(np.minimum(time, steps - 1) * envs + env)
-    rows = rows.to(batch.valid.device, non_blocking=True)
-    shuffled = batch.map(
-        lambda x: x.flatten(0, 1).index_select(0, rows.view(-1)).unflatten(0, rows.shape)
-    )
-    if steps % length:
-        padding = torch.from_numpy(time >= steps).to(rows.device, non_blocking=True)
-        shuffled.valid = shuffled.valid & ~padding[..., None]
-    pieces = {name: x.split(size // length, 1) for name, x in shuffled.columns().items()}
-    for columns in zip(*pieces.values(), strict=True):
-        yield batch.with_columns(dict(zip(pieces, columns, strict=True)))
+    rows, is_padding = np.minimum(time, steps - 1) * envs + env, time >= steps
+    flat, device, width = batch.map(_in_one_row), batch.valid.device, size // length
+    for first in range(0, len(start), width):
+        own = np.s_[:, first : first + width]
+        index = torch.from_numpy(rows[own].ravel()).to(device, non_blocking=True)
+        minibatch = flat.map(methodcaller("index_select", 1, index))
+        if length > 1:
+            minibatch = minibatch.map(lambda x: x.view(length, -1, *x.shape[2:]))
+        if steps % length:
+            padding = torch.from_numpy(is_padding[own]).to(device, non_blocking=True)
+            minibatch.valid = minibatch.valid & ~padding[..., None]
+        yield minibatch
+
+
+def _in_one_row(x: Tensor) -> Tensor:
+    return x.reshape(1, x.shape[0] * x.shape[1], *x.shape[2:])

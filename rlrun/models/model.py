@@ -185,8 +185,7 @@ class Model(nn.Module):
             known.unmodified = all(map(is_built_in, modules))
         return known.unmodified  # type: ignore[no-any-return]
 
-    @contextmanager
-    def learning(self, batch: Batch | None = None) -> Iterator[None]:
+    def learning(self, batch: Batch | None = None) -> AbstractContextManager[None]:
         """Around the calls on a batch, which may be compiled: the model is looked at only once."""
         modes, known = self.modes.refresh(self), self._known
         self.is_unmodified()
@@ -194,8 +193,7 @@ class Model(nn.Module):
             known.checked_version = modes.version
             for target in self.target_copies:
                 target.require_same_function(self, batch)
-        with modes.find_trainable().opened(is_learning=True):
-            yield
+        return modes.find_trainable().opened(is_learning=True)
 
     def in_mode(self, train: bool, rows: Tensor | None = None) -> AbstractContextManager[None]:
         """`rows` leads with `[T, B]`. A lone row has no batch statistics, and stays in eval."""
