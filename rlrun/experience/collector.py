@@ -9,6 +9,7 @@ from rlrun.core.batch import Array, Batch, Obs
 from rlrun.core.errors import RunError
 from rlrun.core.interfaces import Envs, Outcome
 from rlrun.core.records import Episode, Rollout, State, Step
+from rlrun.envs.pools.segment import PlainSegment, plain_segment
 from rlrun.policies.policy import Choice, Policy
 
 log = logging.getLogger("rlrun")
@@ -34,10 +35,35 @@ class Collector:
 
     def collect(self, rows: int, steps: int, given: Choice | None = None) -> Rollout:
         """`rows` steps in every env of a run that has made `steps`; `given` replaces the policy."""
+        self.policy.steps = steps
+        is_usual = type(self) is Collector and given is None and self._carry is None
+        if is_usual and (segment := plain_segment(self.envs, rows)):
+            return self._collect_plainly(segment, rows, steps)
+        return self._collect_step_by_step(rows, steps, given)
+
+    def _collect_plainly(self, segment: PlainSegment, rows: int, steps: int) -> Rollout:
+        ids, actions, log_probs = self.envs.ids, [], []
+        started, env_seconds = perf_counter(), 0.0
+        act, obs, step = self.policy.for_rollout(self.rng), segment.obs, segment.step
+        for row in range(rows):
+            action, log_prob = act(obs)
+            actions.append(action)
+            log_probs.append(log_prob)
+            acted = perf_counter()
+            try:
+                step(action)
+            except RunError as error:
+                error.step = steps + (row + 1) * len(ids)
+                raise
+            env_seconds += perf_counter() - acted
+        batch = segment.finish(np.array(actions), np.array(log_probs, np.float32))
+        acting_seconds = perf_counter() - started - env_seconds
+        return Rollout(batch, rows * len(ids), ids, segment.events, env_seconds, acting_seconds)
+
+    def _collect_step_by_step(self, rows: int, steps: int, given: Choice | None) -> Rollout:
         envs = self.envs
         before, choices, outcomes = [], [], []
         events: list[Step | Episode] = []
-        self.policy.steps = steps
         started, env_seconds = perf_counter(), 0.0
         for row in range(rows):
             before.append((envs.obs, envs.first, envs.alive, self.carry))

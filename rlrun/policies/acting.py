@@ -5,7 +5,7 @@ function of its acting head alone, so `FastPath` runs only the network of that h
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -62,14 +62,14 @@ class FastPath:
             self._numpy = numpy_pass(model, role) if role and in_numpy else None
         return self._applies
 
+    def chain(self) -> Callable[[Array], Array] | None:
+        """From `obs.local` to the head's outputs, if the model now acts as a chain of layers."""
+        return self._chain() if self.applies() else None
+
     def __call__(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
         """The head's outputs `[B, N, outputs]`, and the carry after this step."""
-        chain = self._numpy
-        if chain is None or (self.compiled is not None and chain.modules_in_torch > _FEW_MODULES):
+        if (chain := self._chain()) is None:
             return self._in_torch(self.role, obs, carry)
-        if chain.modules_in_torch:
-            with self._eval_mode():
-                return chain(obs.local), self.advance(obs, carry)
         return chain(obs.local), None if carry is None else self.advance(obs, carry)
 
     def advance(self, obs: Obs, carry: Array) -> Array:
@@ -84,14 +84,20 @@ class FastPath:
         tensors = obs.map(lambda x: torch.from_numpy(x[None].copy()).to(device))
         return tensors, None if carry is None else torch.from_numpy(carry[None]).to(device)
 
-    def _eval_mode(self) -> AbstractContextManager[None]:
+    def _chain(self) -> Callable[[Array], Array] | None:
+        chain = self._numpy
+        if chain is None or (self.compiled is not None and chain.modules_in_torch > _FEW_MODULES):
+            return None
+        return None if chain.modules_in_torch and not self._is_ready() else chain.run
+
+    def _is_ready(self) -> bool:
         """Without attention, a model at rest needs no setting up for a pass with no gradient."""
         modes = self.model.modes
-        is_ready = not (modes.has_attention or modes.is_training)
-        return nullcontext() if is_ready else self.model.in_mode(False)
+        return not (modes.has_attention or modes.is_training)
 
     def _in_torch(self, role: str | None, obs: Obs, carry: Array) -> tuple[Array, Array]:
-        with torch.inference_mode(), self._eval_mode():
+        eval_mode = nullcontext() if self._is_ready() else self.model.in_mode(False)
+        with torch.inference_mode(), eval_mode:
             given = self.model, role, *self.tensors(obs, carry)
             compiled = self.compiled
             outputs, after = compiled(*given, self._version) if compiled else head_outputs(*given)

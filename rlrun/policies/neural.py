@@ -27,13 +27,12 @@ class _Gaussian(Policy):
         super().__init__(model, "actor")
         self._matrices = NoiseMatrices(model) if model.options.sde else None
         self._noise: Array = None
+        self.explores_by_features = self._matrices is not None
 
-    def act(self, obs: Obs, carry: Array, rng: Rng) -> Choice:
-        if self._matrices is None or rng is None:
-            return super().act(obs, carry, rng)
-        output = self.output(obs, carry)
-        self._noise = self._matrices(output, rng, self.steps)
-        return self.act_on(output, obs, carry, rng)
+    def act_on(self, output: Output, obs: Obs, carry: Array, rng: Rng) -> Choice:
+        if self._matrices is not None and rng is not None:
+            self._noise = self._matrices(output, rng, self.steps)
+        return super().act_on(output, obs, carry, rng)
 
     def _gaussian(self, mean: Array, log_std: Array, rng: Rng) -> tuple[Array, Array]:
         return sampling.gaussian(mean, log_std, rng, self._noise)

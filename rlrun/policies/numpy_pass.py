@@ -33,7 +33,7 @@ class NumPyPass:
     def is_stale(self) -> bool:
         return self._places != list(map(Tensor.data_ptr, self._viewed))
 
-    def __call__(self, local: Array) -> Array:
+    def run(self, local: Array) -> Array:
         x = self._standardize(local)
         envs, agents, _ = x.shape
         if self._ids is not None:
@@ -120,7 +120,7 @@ def _view(weight: Tensor | None, otherwise: float) -> Array:
 
 
 def _linear(layer: nn.Linear) -> Step:
-    weight, bias = _view(layer.weight, 1).T, _view(layer.bias, 0)
+    weight, bias = _view(layer.weight, 1).T, _view(layer.bias, 0).reshape(1, -1)
 
     def step(x: Array) -> Array:
         x = x.dot(weight)

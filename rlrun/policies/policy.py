@@ -29,6 +29,8 @@ class Choice(NamedTuple):
 class Policy(ABC):
     """Chooses actions, in NumPy, from the values or probabilities that the model gives."""
 
+    explores_by_features = False  # so that the acting head's outputs are not enough
+
     def __init__(self, model: Model, role: str | None) -> None:
         """`role` names the head that acts; with None the model is run only for its memory."""
         self.model, self.role = model, role
@@ -40,10 +42,18 @@ class Policy(ABC):
 
     def act(self, obs: Obs, carry: Array, rng: Rng) -> Choice:
         """Explores with `rng`, and is greedy without. Arrays lead with `[B, N]`."""
-        if not self._fast.applies():
+        if (self.explores_by_features and rng is not None) or not self._fast.applies():
             return self.act_on(self.output(obs, carry), obs, carry, rng)
         outputs, carry = self._fast(obs, carry)
         return Choice(*self.choose(self.model.scores(outputs), obs, rng), carry)
+
+    def for_rollout(self, rng: Rng) -> Callable[[Obs], tuple[Array, Array]]:
+        """`act` on flat observations with no memory, for as long as the model stays as it is."""
+        is_usual = getattr(self.act, "__func__", None) is Policy.act
+        if not (is_usual and not self.explores_by_features and (run := self._fast.chain())):
+            return lambda obs: self.act(obs, None, rng)[:2]
+        choose, scores = self.choose, self.model.scores
+        return lambda obs: choose(scores(run(obs.leaves[0])), obs, rng)
 
     def output(self, obs: Obs, carry: Array, *, first: bool = False) -> Output:
         """The model's, for arrays as `act` takes them. Its tensors lead with `[1, B, N]`."""

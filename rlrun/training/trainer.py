@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rlrun.callbacks.run import Records
 from rlrun.core.errors import RunError, ScoreUnclear
 from rlrun.core.records import Episode, Evaluation, State
+from rlrun.envs.pools.segment import PlainSegment
 from rlrun.experience.collector import Collector
 from rlrun.training import global_rng
 from rlrun.training.checkpoints import Checkpoint, Checkpoints
@@ -92,7 +93,7 @@ class Trainer:
 
     def progress(self) -> object | None:
         """The same object for as long as an env in this process keeps the run waiting."""
-        return self._evaluating or call_in_progress(Collector.step)
+        return self._evaluating or call_in_progress(Collector.step, PlainSegment.step)
 
     def log(self) -> None:
         loop, steps = self.loop, self.run.steps

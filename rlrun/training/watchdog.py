@@ -19,10 +19,11 @@ class _Stuck(BaseException):
     """Passes through an env's own `except Exception`."""
 
 
-def call_in_progress(function: Callable[..., object]) -> FrameType | None:
+def call_in_progress(*functions: Callable[..., object]) -> FrameType | None:
     """The main thread's, seen from another, so that watching costs the main thread nothing."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None and frame.f_code is not function.__code__:
+    codes = [function.__code__ for function in functions]
+    while frame is not None and frame.f_code not in codes:
         frame = frame.f_back
     return frame
 

@@ -10,6 +10,7 @@ import pytest
 
 import rlrun
 from rlrun.config.compose import compose
+from rlrun.envs.spaces.checks import LOOKS
 from rlrun.runs.train import run_in
 from rlrun.training import watchdog
 from tests.runs import running
@@ -30,13 +31,15 @@ def test_an_env_that_exits_fails_the_run(untracked):
 
 
 @pytest.mark.parametrize(
-    ("total", "saved"), [(200, []), (10, [10])], ids=["training", "evaluation"]
+    ("at", "total", "saved"),
+    [(8, 200, []), (LOOKS + 8, 400, []), (8, 10, [10])],
+    ids=["first_steps", "plain_segment", "evaluation"],
 )
 @pytest.mark.slow
-def test_an_env_that_hangs_times_out(untracked, total, saved, monkeypatch):
+def test_an_env_that_hangs_times_out(untracked, at, total, saved, monkeypatch):
     monkeypatch.setattr(watchdog, "_TICK", 0.1)
     with pytest.raises(rlrun.RunError, match=r"silent for over 2 s.*workers\.timeout"):
-        train("a2c", *faulty("sleep"), f"total_steps={total}", "workers.timeout=2")
+        train("a2c", *faulty("sleep", at), f"total_steps={total}", "workers.timeout=2")
     folder = running.only_run(untracked)
     assert (result_json(folder)["status"], running.saved_steps(folder)) == ("FAILED", saved)
     assert "time.sleep(600)" in (folder / "rlrun.log").read_text()

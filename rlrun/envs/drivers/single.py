@@ -1,4 +1,4 @@
-"""The driver of Gymnasium envs. Its `step` is the hot path of most runs."""
+"""The driver of Gymnasium envs. Its `advance` is the hot path of most runs."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -28,6 +28,8 @@ from rlrun.envs.spaces.codec import find_mask
 from rlrun.envs.spaces.trees import Mismatch
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# What each env returned; its observation, reward and info; and whether each that ended terminated.
+Advanced = tuple[list[Any], Sequence[Any], list[float], Sequence[Any], dict[int, bool]]
 
 
 class GymnasiumDriver(SeparateEnvs):
@@ -41,7 +43,7 @@ class GymnasiumDriver(SeparateEnvs):
 
     def attach(self, reader: Reader, episodes: Episodes) -> None:
         super().attach(reader, episodes)
-        self._decode_many = reader.codec.action_layouts[0].decode_many
+        self.decode = reader.codec.action_layouts[0].decode_many
         self._return_cells: Any = episodes.returns[:, 0].data  # quicker to index than an array
 
     def spaces(self, env: Any) -> tuple[list[Any], list[Any]]:
@@ -52,41 +54,18 @@ class GymnasiumDriver(SeparateEnvs):
         return Start(self._observations[0], self._infos[0], masked)
 
     def step(self, columns: slice, action: Array, record: bool) -> Stepped:
-        reader, indices, methods = self.reader, self._indices, self._step_methods
-        if columns is not ALL:
-            indices, methods = indices[columns], methods[columns]
-        actions = self._decode_many(action)
+        reader, indices, actions = self.reader, self._indices[columns], self.decode(action)
         before = deepcopy((self._observations[columns], actions)) if record else None
-        results = list(map(call, methods, actions))
-        try:
-            observations, rewards, terminations, truncations, infos = zip(*results)  # noqa: B905
-            types = list(map(type, rewards + terminations + truncations + infos))
-        except (TypeError, ValueError):
-            types = []
-        if types != self._usual_types:
-            rewards = self._checked_rewards(indices, results, types)
-        self._observations[columns], self._infos[columns] = observations, infos
-        if self._starting:
-            self._starting.difference_update(indices)
-
-        exact = list(map(float, rewards))
-        reward = np.array(exact, np.float32)[:, None]
+        results, observations, rewards, infos, ended = self.advance(columns, actions)
+        reward = np.array(rewards, np.float32)[:, None]
         terminated = truncated = reader.nobody
-        ended: Sequence[int] = ()
-        if any(terminations) or any(truncations):
-            terminated, truncated, ended = terminated.copy(), truncated.copy(), []
-            for row, index in enumerate(indices):
-                if terminations[row] or truncations[row]:
-                    (terminated if terminations[row] else truncated)[index] = True
-                    ended.append(index)
+        if ended:
+            terminated, truncated = terminated.copy(), truncated.copy()
+            for index, is_terminated in ended.items():
+                (terminated if is_terminated else truncated)[index] = True
         next_obs = reader.quickly(observations, infos)
         if next_obs is None:
             next_obs = reader.one_by_one(indices, observations, infos, ended, ())
-        if not hypot(*exact) < LARGEST_FLOAT32:  # so written that NaN takes the branch
-            reader.check_finite(reward, "reward", indices)
-        returns = self._return_cells
-        for index, gain in enumerate(exact, indices.start):
-            returns[index] += gain
 
         outcome = Outcome(next_obs, reward, terminated, truncated, {}, [], [])
         if self._options.info_keys:
@@ -99,7 +78,37 @@ class GymnasiumDriver(SeparateEnvs):
                     self._ids[index], obs, sent, gain, after, done, cut, info, index in ended
                 )
                 outcome.steps.append(step)
-        return outcome, ended
+        return outcome, list(ended)
+
+    def advance(self, columns: slice, actions: Sequence[Any]) -> Advanced:
+        """Steps the envs, checks all but their observations, and adds to their returns."""
+        indices, methods = self._indices, self._step_methods
+        if columns is not ALL:
+            indices, methods = indices[columns], methods[columns]
+        results = list(map(call, methods, actions))
+        try:
+            observations, rewards, terminations, truncations, infos = zip(*results)  # noqa: B905
+            types = list(map(type, rewards + terminations + truncations + infos))
+        except (TypeError, ValueError):
+            types = []
+        if types != self._usual_types:
+            rewards = self._checked_rewards(indices, results, types)
+        self._observations[columns], self._infos[columns] = observations, infos
+        if self._starting:
+            self._starting.difference_update(indices)
+
+        ended = {}
+        if any(terminations) or any(truncations):
+            flags = zip(indices, terminations, truncations, strict=True)
+            ended = {index: bool(done) for index, done, cut in flags if done or cut}
+        exact = list(map(float, rewards))
+        if not hypot(*exact) < LARGEST_FLOAT32:  # so written that NaN takes the branch
+            self.reader.one_by_one(indices, observations, infos, ended, ())  # the likelier cause
+            self.reader.check_finite(np.array(exact, np.float32)[:, None], "reward", indices)
+        returns = self._return_cells
+        for index, gain in enumerate(exact, indices.start):
+            returns[index] += gain
+        return results, observations, exact, infos, ended
 
     def last_infos(self, index: int) -> tuple[Mapping[int, Any], Any]:
         return {0: self._infos[index]}, None

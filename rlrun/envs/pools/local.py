@@ -13,6 +13,7 @@ from rlrun.core.interfaces import Outcome
 from rlrun.core.records import Episode, State
 from rlrun.core.seeding import stream
 from rlrun.envs.drivers.driver import ALL, Driver
+from rlrun.envs.drivers.single import GymnasiumDriver
 from rlrun.envs.layers import attribute, emulator, layers, reward_threshold
 from rlrun.envs.pools import reward_statistics
 from rlrun.envs.pools.action_log import ActionLog
@@ -61,7 +62,7 @@ class LocalPool(EnvPool):
         self._looks_left = LOOKS if self._speaks else 0
         # Gymnasium's own envs leave the process alone, and are quick enough for a guard to show.
         modules = {type(layer).__module__.partition(".")[0] for layer in layers(envs[0])}
-        self._is_tame = modules == {"gymnasium"} and self.driver.seeds_each_episode
+        self.is_tame = modules == {"gymnasium"} and self.driver.seeds_each_episode
 
         with self._blaming():
             self._start_afresh()
@@ -72,26 +73,37 @@ class LocalPool(EnvPool):
     def step(self, action: Array) -> Outcome:
         if self._looks_left:
             self._look()
-        if self._is_tame:
+        if self.is_tame:
             return self._step(ALL, action)
         with self.guard:
             return self._step(ALL, action)
 
     def _step(self, columns: slice, action: Array) -> Outcome:
         """Steps all envs, or in a replay one group, and resets those whose episode ended."""
-        action = self._actions.record(self._clock, columns, action)
-        self._clock += 1
+        action = self.begin_step(columns, action)
         try:
             outcome, ended = self.driver.step(columns, action, self.record_steps)
             if ended or self._endings:
-                outcome.episodes += self._next_episodes(ended)
+                outcome.episodes += self.next_episodes(ended)
             if columns is ALL:
                 self.obs, self.alive, self.first = self.driver.view(outcome.next_obs)
         except EnvFault as fault:
-            raise self._placed(fault) from None
+            raise self.placed(fault) from None
         return outcome
 
-    def _next_episodes(self, ended: Sequence[int]) -> Iterator[Episode]:
+    def begin_step(self, columns: slice, action: Array) -> Array:
+        """Returns the action as it is logged."""
+        self._clock += 1
+        return self._actions.record(self._clock - 1, columns, action)
+
+    def is_plain(self) -> bool:
+        """Whether a `PlainSegment` may take the next steps."""
+        is_watched = self._looks_left or self.record_steps
+        return (
+            type(self.driver) is GymnasiumDriver and self.driver.reader.is_plain and not is_watched
+        )
+
+    def next_episodes(self, ended: Sequence[int]) -> Iterator[Episode]:
         """Gives the task's episodes that are over: a wrapper may end one that the task plays on."""
         driver, clock, seeds = self.driver, self._clock, {}
         for index in ended:
@@ -147,9 +159,9 @@ class LocalPool(EnvPool):
         try:
             yield
         except EnvFault as fault:
-            raise self._placed(fault) from None
+            raise self.placed(fault) from None
 
-    def _placed(self, fault: EnvFault) -> Exception:
+    def placed(self, fault: EnvFault) -> Exception:
         """The error with its place. A mismatch refuses the env at first, and fails a run later."""
         step, kind = self._running and self.lengths()[fault.index], type(fault.error)
         kind = RunError if self._running and kind is Mismatch else kind
@@ -192,7 +204,7 @@ class LocalPool(EnvPool):
             frame = self.driver.frame()
         if np.ndim(frame) != 3:
             message = "render() gave no image with render_mode='rgb_array'."
-            raise self._placed(EnvFault(0, Mismatch(message)))
+            raise self.placed(EnvFault(0, Mismatch(message)))
         frame = np.array(frame)[..., :3]
         if frame.dtype.kind == "f" and frame.max() <= 1:
             frame = frame * 255

@@ -33,6 +33,9 @@ class Reader:
         self.nobody = ~self.everyone
         self._encode_many = codec.observation_layouts[0].read_many  # one call fewer on each step
         self._masked = codec.spec.masked
+        self._read_plain = codec.observation_layouts[0].readers[0].read
+        has_more = self._masked or codec.state is not None or info_keys
+        self.is_plain = codec.observation_layouts[0].is_plain and not has_more
         self._gives_mask = {0} if codec.spec.env_masks and not codec.multi_agent else set()
         reads_state = codec.state is not None and codec.state.source != "joined"
         self._needs_each = reads_state or bool(codec.spec.obs.sets)  # env by env
@@ -65,6 +68,19 @@ class Reader:
         except Mismatch:
             return None
         return self._completed(obs)
+
+    def plainly(
+        self, observations: Sequence[Any], infos: Sequence[Any], ended: Collection[int]
+    ) -> Array:
+        """Where `is_plain`: every env's observation, as one array with no agent axis."""
+        with_mask = any(infos) and any(MASK_KEY in info for info in infos)
+        try:
+            values = self._read_plain(observations, (len(observations),))
+            if not (with_mask or (values.itemsize > 1 and 0 in np.isfinite(values).tobytes())):
+                return values
+        except Mismatch:
+            pass
+        return self.one_by_one(range(len(infos)), observations, infos, ended, ()).leaves[0][:, 0]
 
     def batched(self, batch: Any, masks: Any, given: Array, acting: Array) -> Obs | None:
         """A vector env's batch. The envs that are `acting` need a mask, which some have `given`."""

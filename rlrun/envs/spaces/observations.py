@@ -45,7 +45,7 @@ class ObservationLayout:
         in_local = [part for part in self.parts if part.image is not None or not images]
         is_float = any(part.dtype == "float32" or part.table is not None for part in in_local)
         self.dtype: Any = np.float32 if is_float else np.uint8  # of `Obs.local`
-        self._readers = [
+        self.readers = [
             _LeafReader(path, leaf, part, self.rule)
             for (path, leaf), part in zip(self.leaves, self.parts, strict=True)
         ]
@@ -56,27 +56,27 @@ class ObservationLayout:
         """One observation's leaves, with no leading axis."""
         if self._sets:
             return self._read_with_sets(obs)
-        return [x.read(leaf_value(obs, x.path, "observation"), ()) for x in self._readers]
+        return [x.read(leaf_value(obs, x.path, "observation"), ()) for x in self.readers]
 
     def read_many(self, observations: Sequence[Any]) -> Obs:
         """A list of B observations, leading with `[B, 1]`."""
         lead = (len(observations),)
         if self.is_plain:
-            return Obs(self._readers[0].read(observations, lead)[:, None])
+            return Obs(self.readers[0].read(observations, lead)[:, None])
         if self._sets:
             each = zip(*map(self.read, observations), strict=True)
             return self._of_one_agent([np.array(leaf) for leaf in each])
         typed = [
             x.read([leaf_value(obs, x.path, "observation") for obs in observations], lead)
-            for x in self._readers
+            for x in self.readers
         ]
         return self._of_one_agent(typed)
 
     def read_batch(self, batch: Any, count: int) -> Obs:
         """The same for observations that a vector env has batched leaf by leaf."""
         if self.is_plain:
-            return Obs(self._readers[0].read(batch, (count,))[:, None])
-        typed = [x.read(leaf_value(batch, x.path, "observation"), (count,)) for x in self._readers]
+            return Obs(self.readers[0].read(batch, (count,))[:, None])
+        typed = [x.read(leaf_value(batch, x.path, "observation"), (count,)) for x in self.readers]
         return self._of_one_agent(typed)
 
     def flat(self, typed: Sequence[Array]) -> tuple[Array, Array]:
@@ -104,7 +104,7 @@ class ObservationLayout:
                     )
                 columns += [(column, count) for column in (*table, np.ones(count, bool))]
         typed, rest = [], iter(columns)
-        for reader, part in zip(self._readers, self.parts, strict=True):
+        for reader, part in zip(self.readers, self.parts, strict=True):
             if part.table is None:
                 typed.append(reader.read(leaf_value(obs, part.path, "observation"), ()))
                 continue
