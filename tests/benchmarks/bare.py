@@ -1,6 +1,6 @@
 """The PPO and DQN workloads with no framework: the limit that rlrun's speed can approach.
 
-python -m tests.benchmarks.bare WORKLOAD COMPILE WARM_UP STEPS
+python -m tests.benchmarks.bare WORKLOAD COMPILE WARM_UP
 
 The envs, networks, batches and gradient steps are the workload's. There are no checks, metrics,
 hooks or checkpoints. Like rlrun, the loops act in NumPy and step one flat vector for each network.
@@ -8,7 +8,6 @@ hooks or checkpoints. Like rlrun, the loops act in NumPy and step one flat vecto
 
 import sys
 from itertools import count, pairwise
-from time import perf_counter
 
 import gymnasium
 import numpy as np
@@ -17,6 +16,7 @@ from torch.nn import functional as F
 
 from rlrun.core.torch_private import WholeGraph
 from rlrun.wiring.machine import torch_settings
+from tests.benchmarks.turns import Turns
 
 GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
 
@@ -155,18 +155,11 @@ def dqn(rng, *, compiled, capacity=100_000):
 LOOPS = {"ppo": ppo, "dqn": dqn}
 
 
-def timed(loop, warm_up, steps):
-    """Env steps per second, and gradient steps per env step."""
-    first = next(counts for counts in loop if counts[0] >= warm_up)
-    started = perf_counter()
-    last = next(counts for counts in loop if counts[0] >= first[0] + steps)
-    taken = last[0] - first[0]
-    return taken / (perf_counter() - started), (last[1] - first[1]) / taken
-
-
 if __name__ == "__main__":
-    name, choice, *counts = sys.argv[1:]
+    name, choice, warm_up = sys.argv[1:]
+    turns = Turns(int(warm_up))
     torch.manual_seed(0)
     with torch_settings():
         rounds = LOOPS[name](np.random.default_rng(0), compiled=choice == "True")
-        print("figures:", *timed(rounds, *map(int, counts)))
+        while turns.go_on(*next(rounds)):
+            pass

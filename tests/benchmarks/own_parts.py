@@ -8,7 +8,7 @@ in one process, and each figure is the median ratio to the built-in's round of t
 
 import sys
 from contextlib import ExitStack
-from statistics import median
+from statistics import quantiles
 from time import perf_counter
 
 from torch import nn
@@ -74,5 +74,6 @@ if __name__ == "__main__":
     with torch_settings(), ExitStack() as stack:
         loops = {name: compiled_loop(part, stack) for name, part in PARTS.items()}
         turns = [{x: timed_round(loops[x]) for x in loops} for _ in range(int(sys.argv[1]))]
-    shares = {name: median(turn["built-in"] / turn[name] for turn in turns) for name in PARTS}
-    print("; ".join(f"{name} {share:.0%}" for name, share in shares.items()))
+    for name in list(PARTS)[1:]:
+        low, middle, high = quantiles(turn["built-in"] / turn[name] for turn in turns)
+        print(f"{name}: {middle:.0%} (quartiles {low:.0%} and {high:.0%})")

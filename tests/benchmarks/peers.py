@@ -1,15 +1,16 @@
-"""Times one peer on one workload, in the peers' own environment, and prints its speed and work.
+"""One peer on one workload of the speed benchmark, in the peers' own environment.
 
-python peers.py PEER WORKLOAD WARM_UP STEPS
+python -m tests.benchmarks.peers PEER WORKLOAD WARM_UP
 """
 
 import math
 import os
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
+
+from tests.benchmarks.turns import Turns
 
 PPO = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}
 REPLAY = {"learning_starts": 100, "gradient_steps": 1, "buffer_size": 100_000}
@@ -20,7 +21,7 @@ BASELINES = {  # class, env, number of envs, layer widths, other arguments
     "recurrent_ppo": ("RecurrentPPO", "CartPole-v1", 8, [64, 64], PPO),
     "dqn": (
         *("DQN", "CartPole-v1", 1, [64, 64]),
-        {**DQN, "target_update_interval": 1000, "exploration_fraction": 0.01},
+        {**DQN, "target_update_interval": 1000, "exploration_fraction": 1e-6},
     ),
     "sac": ("SAC", "Pendulum-v1", 1, [256, 256], {**REPLAY, "train_freq": 1, "batch_size": 256}),
     "half_cheetah": ("PPO", "HalfCheetah-v5", 1, [64, 64], {}),
@@ -29,8 +30,9 @@ BASELINES = {  # class, env, number of envs, layer widths, other arguments
 MODULES = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx"}
 
 
-def baselines(peer, workload, warm_up, steps):
+def baselines(peer, workload, turns):
     import torch
+    from stable_baselines3.common.callbacks import BaseCallback
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     torch.set_num_threads(1)
@@ -46,13 +48,19 @@ def baselines(peer, workload, warm_up, steps):
         device="cpu",
         **arguments,
     )
-    model.learn(warm_up)
     stepped = Counter()  # SAC has three optimisers, and each steps once in a gradient step
     register_optimizer_step_post_hook(lambda optimizer, *_: stepped.update([optimizer]))
-    before, started = model.num_timesteps, time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
-    taken, seconds = model.num_timesteps - before, time.perf_counter() - started
-    return taken / seconds, max(stepped.values(), default=math.nan) / taken  # JAX's is not counted
+
+    class TakeTurns(BaseCallback):
+        def _on_rollout_start(self):
+            gradient_steps = max(stepped.values(), default=math.nan)  # JAX's are not counted
+            if not turns.go_on(model.num_timesteps, gradient_steps):
+                sys.exit()
+
+        def _on_step(self):
+            return True
+
+    model.learn(10**9, TakeTurns())
 
 
 def vector_env(workload, env_id, envs):
@@ -67,7 +75,7 @@ def vector_env(workload, env_id, envs):
     return VecNormalize(made) if workload == "half_cheetah" else made
 
 
-def rllib(workload, warm_up, steps):
+def rllib(workload, turns):
     # Without these, Ray reports usage and asks the cloud metadata addresses who hosts it.
     os.environ["HOME"] = home = tempfile.mkdtemp()
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -91,23 +99,19 @@ def rllib(workload, warm_up, steps):
         config.training(train_batch_size_per_learner=512, lr=5e-4).learners(num_learners=0)
     network = DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False)
     algorithm = config.environment("CartPole-v1").rl_module(model_config=network).build_algo()
-
-    def train_until(goal):
-        while True:
-            sampled = algorithm.train().get("env_runners", {})
-            if (done := sampled.get("num_env_steps_sampled_lifetime", 0)) >= goal:
-                return done
-
-    before = train_until(warm_up)
-    started = time.perf_counter()
-    speed = (train_until(before + steps) - before) / (time.perf_counter() - started)
+    steps = 0
+    while True:
+        sampled = algorithm.train().get("env_runners", {})
+        before, steps = steps, sampled.get("num_env_steps_sampled_lifetime", steps)
+        if steps > before and not turns.go_on(steps):
+            break
     algorithm.stop()
     ray.shutdown()
-    return speed, math.nan
 
 
 if __name__ == "__main__":
-    peer, workload, *counts = sys.argv[1:]
-    sizes = [int(count) for count in counts]
-    figures = rllib(workload, *sizes) if peer == "rllib" else baselines(peer, workload, *sizes)
-    print("figures:", *figures)
+    peer, workload, warm_up = sys.argv[1:]
+    if peer == "rllib":
+        rllib(workload, Turns(int(warm_up)))
+    else:
+        baselines(peer, workload, Turns(int(warm_up)))

@@ -4,16 +4,15 @@ It prints a Markdown table. Each figure is the median over the repeats, with the
 """
 
 import argparse
+import compileall
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from functools import partial
-from itertools import pairwise
-from math import ceil
+from math import nan
+from operator import truediv
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -29,26 +28,34 @@ COLUMNS = (
 )
 
 
-def run(command, folder, cores, source=SOURCE):
-    """The command's output, from a process held to this many cores."""
+def launch(command, folder, cores, source=SOURCE, **streams):
+    """A process that is held to this many cores, and imports the rlrun in `source`."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
-    done = subprocess.run(
+    return subprocess.Popen(
         [str(word) for word in command],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(source)},
-        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (source, SOURCE)))},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+        **streams,
     )
-    if done.returncode:
-        sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+
+
+def run(command, folder, cores, source=SOURCE):
+    process = launch(command, folder, cores, source)
+    output = process.communicate()[0]
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{output}")
+    return output
 
 
 def checked_out(commit, folder):
     source = Path(tempfile.mkdtemp(dir=folder))
     run(["git", "archive", f"--output={source}.tar", commit, "rlrun", "conf"], SOURCE, cores=1)
     run(["tar", "-xf", f"{source}.tar"], source, cores=1)
+    compileall.compile_dir(source, quiet=1)  # as an installer does
     (source / "own").mkdir()  # to run in, since its MLflow store must be its own
     return source
 
@@ -57,57 +64,65 @@ def logged(run_folder):
     return [json.loads(line) for line in (run_folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def time_rlrun(workload, folder, compiled, source=SOURCE):
-    """After the warm-up, from the run's own log: its speed, and gradient steps per env step."""
+class Contender:
+    """A process that trains whenever it is given a turn; see turns.py."""
+
+    def __init__(self, command, folder, cores, source=SOURCE, run_folder=None):
+        self.process = launch(command, folder, cores, source, stdin=subprocess.PIPE)
+        self.run_folder, self.speeds, self.work = run_folder, [], nan
+        self._answer()
+
+    def take_turn(self, seconds):
+        print(seconds, file=self.process.stdin, flush=True)
+        speed, self.work = map(float, self._answer())
+        self.speeds.append(speed)
+
+    def finish(self, is_compiled):
+        """rlrun's work, and whether it did compile, are read from its own log."""
+        self.process.communicate()
+        if self.run_folder is not None:
+            work = "learner/gradient_steps"
+            rows = [row for row in logged(self.run_folder) if work in row]
+            first, last = rows[len(rows) // 2 - 1], rows[-1]
+            self.work = (last[work] - first[work]) / (last["step"] - first["step"])
+            assert bool(last["learner/compiled"]) == is_compiled
+
+    def _answer(self):
+        said = []
+        for line in self.process.stdout:
+            if line.startswith("figures:"):
+                return line.split()[1:]
+            said.append(line)
+        sys.exit(f"{self.process.args} failed:\n{''.join(said)}")
+
+
+def rlrun_contender(workload, folder, compiled, source=SOURCE):
     run_folder = Path(tempfile.mkdtemp(dir=folder))
-    fixed = f"~tuned total_steps={workload.warm_up + workload.steps} compile={compiled} threads=1"
-    quiet = f"eval.every=0 eval.episodes=1 hydra.run.dir={run_folder}"
-    words = f"{workload.overrides} {fixed} {quiet}".split()
-    overrides = {word.partition("=")[0]: word for word in words}.values()
-    run([RLRUN, *overrides], folder, workload.cores, source)
-    speed, work = "speed/steps_per_second", "learner/gradient_steps"
-    laps = [row for row in logged(run_folder) if speed in row and row["step"] >= workload.warm_up]
-    seconds = sum((lap["step"] - before["step"]) / lap[speed] for before, lap in pairwise(laps))
-    steps = laps[-1]["step"] - laps[0]["step"]
-    return steps / seconds, (laps[-1][work] - laps[0][work]) / steps
-
-
-def time_script(command, folder, cores):
-    figures = re.findall(r"figures: (\S+) (\S+)", run(command, folder, cores))[-1]
-    return tuple(map(float, figures))
+    words = (
+        f"{workload.overrides} ~tuned total_steps=1e9 compile={compiled} threads=1 "
+        f"log.every={workload.steps // 100} checkpoint.every={workload.steps // 5} "
+        "eval.every=0 eval.episodes=1 +callbacks.turns._target_=tests.benchmarks.turns.callback "
+        f"+callbacks.turns.warm_up={workload.warm_up} hydra.run.dir={run_folder}"
+    )
+    return Contender([RLRUN, *words.split()], folder, workload.cores, source, run_folder)
 
 
 def contenders_for(name, options, folder):
-    """Each is named by who it is and whether it compiles, and times itself once."""
-    own = WORKLOADS[name]
+    """By who each is and whether it compiles. All have warmed up."""
+    own, found = WORKLOADS[name], {}
     shared = own.float32_twin or name
-    own, usual = (replace(x, steps=ceil(options.scale * x.steps)) for x in (own, WORKLOADS[shared]))
-    script, found = partial(partial, time_script, folder=folder, cores=own.cores), {}
     for compiled in (False, True):
-        found["rlrun", compiled] = partial(time_rlrun, own, folder, compiled)
+        found["rlrun", compiled] = rlrun_contender(own, folder, compiled)
         if source := options.release:
-            found["release", compiled] = partial(
-                time_rlrun, usual, source / "own", compiled, source
-            )
+            usual = WORKLOADS[shared]
+            found["release", compiled] = rlrun_contender(usual, source / "own", compiled, source)
         if own.has_bare_loop:
-            bare = [sys.executable, "-m", "tests.benchmarks.bare"]
-            found["bare loop", compiled] = script([*bare, name, compiled, own.warm_up, own.steps])
-    peers = list(own.peers)[: 1 if options.first_peer else None] if options.peers else []
-    for peer in peers:
-        python = [Path(options.peers).absolute(), Path(__file__).with_name("peers.py")]
-        steps = ceil(options.scale * own.peers[peer])
-        found[peer, None] = script([*python, peer, shared, own.warm_up, steps])
+            bare = [sys.executable, "-m", "tests.benchmarks.bare", name, compiled, own.warm_up]
+            found["bare loop", compiled] = Contender(bare, folder, own.cores)
+    for peer in own.peers if options.peers else ():
+        python = [Path(options.peers).absolute(), "-m", "tests.benchmarks.peers"]
+        found[peer, None] = Contender([*python, peer, shared, own.warm_up], folder, own.cores)
     return found
-
-
-def measure(name, contenders, repeats):
-    """Contenders take turns, so that a drift in the machine's speed falls on all alike."""
-    figures = {who: [] for who in contenders}
-    for _ in range(repeats):
-        for who, time_once in contenders.items():
-            figures[who].append(time_once())
-        print(name, {who: round(runs[-1][0]) for who, runs in figures.items()}, file=sys.stderr)
-    return figures
 
 
 def spread(numbers, form):
@@ -116,34 +131,37 @@ def spread(numbers, form):
 
 def workload_rows(name, options, folder):
     workload, rows = WORKLOADS[name], []
-    figures = measure(name, contenders_for(name, options, folder), options.repeats)
+    contenders = contenders_for(name, options, folder)
+    for _ in range(options.repeats):
+        for contender in contenders.values():
+            contender.take_turn(options.seconds)
+    for (_, compiled), contender in contenders.items():
+        contender.finish(compiled)
 
     def ratio(one, other):
         """Within each repeat."""
-        if other not in figures or one == other:
+        if other not in contenders or one == other:
             return ""
-        return spread(
-            [a[0] / b[0] for a, b in zip(figures[one], figures[other], strict=True)], ".2f"
-        )
+        return spread(list(map(truediv, contenders[one].speeds, contenders[other].speeds)), ".2f")
 
-    for contender, runs in figures.items():
-        (who, compiled), (speeds, work) = contender, zip(*runs, strict=True)
+    for key, contender in contenders.items():
+        who, compiled = key
         target = workload.compiled_target if compiled else workload.target
         cells = [
             name,
             who if compiled is None else f"{who}, `compile={str(compiled).lower()}`",
-            f"{1000 * median(work):.1f}",
-            spread(speeds, ",.0f"),
-            ratio(contender, (next(iter(workload.peers)), None)),
+            f"{1000 * contender.work:.1f}",
+            spread(contender.speeds, ",.0f"),
+            ratio(key, (workload.peers[0], None)),
             str(target or "") if who == "rlrun" else "",
-            *(ratio(contender, (other, compiled)) for other in ("release", "bare loop")),
+            *(ratio(key, (other, compiled)) for other in ("release", "bare loop")),
         ]
         rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
 
 
 def own_parts_row(options, folder):
-    command = [sys.executable, "-m", "tests.benchmarks.own_parts", 20 * options.repeats]
+    command = [sys.executable, "-m", "tests.benchmarks.own_parts", 5 * options.repeats]
     return run(command, folder, cores=1).strip()
 
 
@@ -173,11 +191,10 @@ def main():
     rows |= {"own": own_parts_row, "auto": auto_row}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(rows))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1, help="of the steps that are timed")
+    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=1.5, help="the least that a turn lasts")
     parser.add_argument("--release", default=RELEASE, help="a commit, or '' for none")
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="or '' for none")
-    parser.add_argument("--first-peer", action="store_true", help="time no other peer")
     options = parser.parse_args()
     if unknown := set(options.workloads) - rows.keys():
         parser.error(f"there is no workload {min(unknown)}. Choose from {', '.join(rows)}.")
