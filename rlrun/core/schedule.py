@@ -41,14 +41,15 @@ class Schedule:
 
     def __call__(self, steps: float) -> float:
         """The value after this many env steps."""
+        if self.end is None and isinstance(self.shape, str):
+            return self.start
         done = self.progress(steps)
         if callable(self.shape):
             return self.scale * float(self.shape(done))
         if not isinstance(self.shape, str):
             progress, values = np.transpose([(0, self.start), *self.shape])
             return self.scale * float(np.interp(done, progress, values))
-        if self.end is None:
-            return self.start
+        assert self.end is not None
         if done == 1:
             return self.end
         return _CURVES[self.shape](self.start, self.end, done)

@@ -51,7 +51,7 @@ class ActorCritic(Model):
         if not self.is_unmodified() and type(self).next_value is ActorCritic.next_value:
             return on_successors(self, self.state_value, batch)
         with self.in_mode(False):
-            return self._value(self.next_features("critic", batch))
+            return self._as_value(self._next_head_outputs("critic", batch))
 
     def stream_value(self, batch: Batch, stream: str) -> Tensor:
         """`[T, B, N]`: each row's value in the named stream, in the units of its reward."""
@@ -95,8 +95,8 @@ class ActorCritic(Model):
     ) -> tuple[Distribution, Tensor]:
         """The action distribution and the value, `[T, B, N]`. A subclass may override it."""
         if not self.options.vf_share_layers:
-            features = self.features("actor", obs, carry, first)
-            return self._policy(features, obs), self.value(obs, carry, first)
+            outputs = self._head_outputs("actor", obs, carry, first)
+            return self.distribution(outputs, obs), self.value(obs, carry, first)
         if self.roles["actor"][0].hidden is None and self.roles["critic"][0].hidden is None:
             features = self.features("actor", obs, carry, first)
             return self._policy(features, obs), self._value(features)
@@ -114,7 +114,7 @@ class ActorCritic(Model):
 
     def value(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
         """The value alone, `[T, B, N]`. A subclass may override it."""
-        return self._value(self.features("critic", obs, carry, first))
+        return self._as_value(self._head_outputs("critic", obs, carry, first))
 
     def log_std(self) -> Tensor:
         """`[agents or 1, continuous]`"""
@@ -163,7 +163,10 @@ class ActorCritic(Model):
         return self.distribution(self.head("actor", features), obs)
 
     def _value(self, features: Tensor, role: str = "critic") -> Tensor:
-        value, scale = self.head(role, features).squeeze(-1), self._scales.get(role)
+        return self._as_value(self.head(role, features), role)
+
+    def _as_value(self, outputs: Tensor, role: str = "critic") -> Tensor:
+        value, scale = outputs.squeeze(-1), self._scales.get(role)
         return value if scale is None else torch.addcmul(scale.shift, value, scale.std)
 
     def _stream_values(self, obs: Obs, carry: Tensor | None, first: Tensor) -> dict[str, Tensor]:

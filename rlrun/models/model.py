@@ -16,6 +16,7 @@ from rlrun.core.streams import Stream
 from rlrun.models.assembly import assemble
 from rlrun.models.calling import CallDepth, Deferred, Encodes, Observed, as_obs, as_tensor
 from rlrun.models.calling import Output as Output
+from rlrun.models.chain import TorchChain, chain_of
 from rlrun.models.modes import Modes
 from rlrun.models.network import Network, per_agent, run
 from rlrun.models.normalizer import normalizer_for
@@ -101,16 +102,15 @@ class Model(nn.Module):
         if not (self.is_unmodified() and "actor" in self.roles):
             return self(batch, train=train).dist
         with self.in_mode(train, batch.first):
-            features = self.features("actor", batch.obs, batch.carry, batch.first)
-            return self.distribution(self.head("actor", features), batch.obs)
+            outputs = self._head_outputs("actor", batch.obs, batch.carry, batch.first)
+            return self.distribution(outputs, batch.obs)
 
     def next_policy(self, batch: Batch, *, train: bool = False) -> Any:
         """The distribution of the action in each row's next observation."""
         if not (self.is_unmodified() and "actor" in self.roles):
             return on_successors(self, partial(self.policy, train=train), batch)
         with self.in_mode(train, batch.first):
-            features = self.next_features("actor", batch)
-            return self.distribution(self.head("actor", features), batch.next_obs)
+            return self.distribution(self._next_head_outputs("actor", batch), batch.next_obs)
 
     # What a subclass overrides.
 
@@ -181,8 +181,10 @@ class Model(nn.Module):
         known = self._known  # a compiled graph takes the answer that `learning` got
         if not torch.compiler.is_dynamo_compiling() and known.watch.changed():
             modules = [self, *(network for role in self.roles.values() for network in role)]
-            known.watch = Watch(modules, parameters=False, attributes_of=self)
+            inside = [x for network in modules[1:] for x in network.modules()]
+            known.watch = Watch([self, *inside], parameters=False, attributes=True)
             known.unmodified = all(map(is_built_in, modules))
+            known.chains = {role: self._make_chain(role) for role in self.trunk_of}
         return known.unmodified  # type: ignore[no-any-return]
 
     def learning(self, batch: Batch | None = None) -> AbstractContextManager[None]:
@@ -292,6 +294,28 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def _head_outputs(self, role: str, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
+        if chain := self._present_chain(role):
+            return chain.run(obs.local)
+        return self.head(role, self.features(role, obs, carry, first))
+
+    def _next_head_outputs(self, role: str, batch: Batch) -> Tensor:
+        if chain := self._present_chain(role):
+            return chain.run(batch.next_obs.local)
+        return self.head(role, self.next_features(role, batch))
+
+    def _present_chain(self, role: str) -> TorchChain | None:
+        applies = not torch.compiler.is_compiling() and self.is_unmodified()
+        return self._known.chains[role] if applies else None
+
+    def _make_chain(self, role: str) -> TorchChain | None:
+        owners = list(dict.fromkeys([self.trunk_of[role], role]))
+        networks, sources = [x for one in owners for x in self.roles[one]], self._sources[owners[0]]
+        if sources.ids or sources.state or len(networks) > len(owners):
+            return None
+        layers = chain_of(networks)
+        return None if layers is None else TorchChain(layers, self.normalizer)
 
     @contextmanager
     def _opened(self, train: bool, rows: Tensor | None) -> Iterator[None]:

@@ -197,7 +197,8 @@ class Network(nn.Module):
     def is_chain(self) -> bool:
         """Its encoder, hidden layers and head run in turn on the input vector as it is."""
         is_bare = dict(self.named_children()).keys() <= {"encoder", "hidden", "head"}
-        is_bare = is_bare and not self.uses_bfloat16
+        # A convolution may run in bfloat16, which is `forward`'s to arrange.
+        is_bare = is_bare and not any(isinstance(x, CONVOLUTIONS) for x in self.modules())
         return is_bare and (self.encoder is None or (self._own.is_vector and not self._padding))
 
     def run_head(self, x: Tensor, frozen: bool = False) -> Tensor:

@@ -46,7 +46,7 @@ class QNetwork(Model):
             q_values = partial(self.q_values, train=train)
             return on_successors(self, q_values, batch, time_axis=1 if self.quantiles else 0)
         with self.in_mode(train, batch.first):
-            return self._q(self.next_features("critic", batch))
+            return self._q(self._next_head_outputs("critic", batch))
 
     def output(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Output:
         q = self.expected(self.q(obs, carry, first))
@@ -65,7 +65,7 @@ class QNetwork(Model):
         return outputs[..., :-1] if self.dueling else outputs
 
     def q(self, obs: Obs, carry: Tensor | None, first: Tensor) -> Tensor:
-        return self._q(self.features("critic", obs, carry, first))
+        return self._q(self._head_outputs("critic", obs, carry, first))
 
     def expected(self, q: Tensor) -> Tensor:
         return q.mean(0) if self.quantiles else q
@@ -78,8 +78,7 @@ class QNetwork(Model):
         with self.in_mode(train, action):
             return team_value(self, own, obs)
 
-    def _q(self, features: Tensor) -> Tensor:
-        outputs = self.head("critic", features)
+    def _q(self, outputs: Tensor) -> Tensor:
         if self.quantiles:
             outputs = outputs.unflatten(-1, (self.quantiles, -1)).movedim(-2, 0)
         if not self.dueling:

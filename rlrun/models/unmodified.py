@@ -46,7 +46,7 @@ def is_built_in(module: nn.Module) -> bool:
 class Watch:
     """Notices a hook, child or parameter that comes or goes, in a few microseconds.
 
-    With `attributes_of`, it also notices a new attribute of that module, such as a method.
+    With `attributes`, it also notices a new attribute of a module, such as a method.
     """
 
     def __init__(
@@ -54,9 +54,9 @@ class Watch:
         modules: Iterable[nn.Module],
         *,
         parameters: bool = True,
-        attributes_of: nn.Module | None = None,
+        attributes: bool = False,
     ) -> None:
-        tables: list[dict[Any, Any]] = []
+        modules, tables = list(modules), list[dict[Any, Any]]()
         for module in modules:
             children, weights = member_tables(module)
             tables += [children, *hook_tables(module), *([weights] if parameters else [])]
@@ -65,14 +65,14 @@ class Watch:
         self._filled = [dict.values(table) for table in distinct if table]
         self._seen = list(chain.from_iterable(self._filled))  # held, so that no id is used again
         self._ids = list(map(id, self._seen))
-        self._attributes = {} if attributes_of is None else vars(attributes_of)
-        self._count = len(self._attributes)
+        self._attributes = list(map(vars, modules)) if attributes else []
+        self._count = sum(map(len, self._attributes))
 
     def changed(self) -> bool:
         return (
             any(self._empty)
             or self._ids != list(map(id, chain.from_iterable(self._filled)))
-            or self._count != len(self._attributes)
+            or self._count != sum(map(len, self._attributes))
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

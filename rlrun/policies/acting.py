@@ -56,7 +56,7 @@ class FastPath:
             owners = [] if role is None else [role, model.trunk_of[role]]
             parts = [model.get_submodule(name) for name in owners] + [model.normalizer]
             modules = [model, *(x for part in parts if part for x in part.modules())]
-            self._watch, self._version = Watch(modules, attributes_of=model), self._version + 1
+            self._watch, self._version = Watch(modules, attributes=True), self._version + 1
             self._device, self._applies = model.device, model.is_unmodified()
             in_numpy = self._applies and self._device.type == "cpu"
             self._numpy = numpy_pass(model, role) if role and in_numpy else None

@@ -2,7 +2,7 @@
 one, to NumPy on views of the very weights that the learner updates. Any other module in the chain
 is called as it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.core.batch import Array
-from rlrun.models.mlp import Layers
+from rlrun.models.chain import chain_of, is_known
 from rlrun.models.model import Model
-from rlrun.models.network import Network
 from rlrun.models.normalizer import Normalizer
 from rlrun.models.unmodified import is_exactly
 
@@ -26,8 +25,8 @@ class NumPyPass:
         self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
         self._networks = list(map(_steps, networks))
         layers = [layer for network in networks for layer in network]
-        self.modules_in_torch = sum(1 for x in layers if not _is_known(x) for _ in x.modules())
-        self._viewed: list[Tensor] = [w for x in layers if _is_known(x) for w in x.parameters()]
+        self.modules_in_torch = sum(1 for x in layers if not is_known(x) for _ in x.modules())
+        self._viewed: list[Tensor] = [w for x in layers if is_known(x) for w in x.parameters()]
         self._places = list(map(Tensor.data_ptr, self._viewed))
 
     def is_stale(self) -> bool:
@@ -50,11 +49,9 @@ class NumPyPass:
 def numpy_pass(model: Model, role: str) -> NumPyPass | None:
     """None where the network is no plain chain from the observation's vector."""
     owners = dict.fromkeys([model.trunk_of[role], role])
-    networks = [
-        [layer for network in chain for layer in _layers(network)]
-        for chain in zip(*(model.roles[owner] for owner in owners), strict=True)
-    ]
-    is_chain = not any(isinstance(layer, Network) for layers in networks for layer in layers)
+    found = list(map(chain_of, zip(*(model.roles[owner] for owner in owners), strict=True)))
+    networks = [layers for layers in found if layers is not None]
+    is_chain = len(networks) == len(found)
     is_scaled_as_usual = model.normalizer is None or is_exactly(model.normalizer, Normalizer)
     return NumPyPass(model, networks) if is_chain and is_scaled_as_usual else None
 
@@ -76,26 +73,9 @@ def with_agent_ids(x: Array, ids: Array) -> Array:
     return np.concatenate([x, np.broadcast_to(ids, (*x.shape[:-1], len(ids)))], -1)
 
 
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    """In the order in which they run. What cannot be taken apart is given whole."""
-    if isinstance(module, Network) and is_exactly(module, Network) and module.is_chain():
-        for part in (module.encoder, module.hidden, getattr(module, "head", None)):
-            yield from () if part is None else _layers(part)
-    elif is_exactly(module, Layers) or is_exactly(module, nn.Sequential):
-        layers = [x for layer in module for x in _layers(layer)]  # type: ignore[attr-defined]
-        # Unknown layers may pass each other anything, so they stay together.
-        yield from layers if all(map(_is_known, layers)) else [module]
-    else:
-        yield module
-
-
-def _is_known(layer: nn.Module) -> bool:
-    return type(layer) in _STEPS and is_exactly(layer, type(layer))
-
-
 def _steps(layers: list[nn.Module]) -> list[Step]:
-    steps = [_STEPS[type(x)](x) if _is_known(x) else _in_torch(x) for x in layers]
-    works_in_place = _is_known(layers[0]) and not isinstance(layers[0], nn.Linear)
+    steps = [_STEPS[type(x)](x) if is_known(x) else _in_torch(x) for x in layers]
+    works_in_place = is_known(layers[0]) and not isinstance(layers[0], nn.Linear)
     return [np.copy, *steps] if works_in_place else steps
 
 
