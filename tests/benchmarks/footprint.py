@@ -5,14 +5,13 @@ python -m tests.benchmarks.footprint
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
-from tests.benchmarks.speed import RLRUN
+from tests.benchmarks import speed
+from tests.benchmarks.speed import RLRUN, SOURCE
 from tests.benchmarks.workloads import WORKLOADS
 
 BARE = """
@@ -67,28 +66,55 @@ NATIVE = (
 )
 
 
-def launch(*command):
-    return subprocess.Popen(
-        [str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
+def launch(*command, source=SOURCE):
+    """The release runs in a folder of its own, since its MLflow store must be its own."""
+    return speed.launch(command, "." if source == SOURCE else source / "own", 2, source)
 
 
-def seconds_until(text, *command):
-    def once():
-        started = time.perf_counter()
-        with launch(*command) as process:
-            next(line for line in process.stdout if text in line)
-            seconds = time.perf_counter() - started
-            process.stdout.read()
-        return seconds
-
-    return median(once() for _ in range(3))
+def times_of(text, *command, source=SOURCE):
+    """The seconds from the command to each line that holds the text."""
+    started = time.perf_counter()
+    with launch(*command, source=source) as process:
+        return [time.perf_counter() - started for line in process.stdout if text in line]
 
 
-def whole_run(*overrides):
+def beside_release(label, measure, sources, repeats, unit="s", form=".2f"):
+    """The two take turns."""
+    figures = zip(*([measure(source) for source in sources] for _ in range(repeats)), strict=True)
+    ours, theirs = (f"{speed.spread(x, form)} {unit}" for x in figures)
+    return label, f"{ours}; the release {theirs}"
+
+
+def start_up_rows():
+    sources = SOURCE, speed.checked_out(speed.RELEASE, ".")
+    (sources[1] / "own" / "probes.py").write_text(PROBES)
+    probe = "+callbacks.probe._target_=probes.FirstStep", "eval.episodes=1"
+
+    def first_line(text, *words):
+        return lambda source: times_of(text, RLRUN, *words, source=source)[0]
+
+    def between_jobs(source):
+        times = times_of("first step", RLRUN, "-m", "seed=range(6)", *probe, source=source)
+        return (times[-1] - times[0]) / 5
+
+    def peak(source):
+        return whole_run("algo=impala_softmax", source=source)[1]
+
+    yield beside_release("`rlrun --help`", first_line("algo", "--help"), sources, 5)
+    yield beside_release("A mistyped key", first_line("algo.lr", "algo.lrr=1"), sources, 5)
+    first_step = first_line("first step", *probe)
+    yield beside_release("First step, in a new folder", first_step, sources, 1)
+    yield beside_release("First step", first_step, sources, 5)
+    bare = [times_of("first step", sys.executable, "-c", BARE)[0] for _ in range(3)]
+    yield "First step of a bare script", f"{speed.spread(bare, '.2f')} s"
+    yield beside_release("From job to job of a sweep", between_jobs, sources, 3)
+    yield beside_release("Peak memory of `algo=impala_softmax`", peak, sources, 1, "MB", ".0f")
+
+
+def whole_run(*overrides, source=SOURCE):
     """Training seconds, the largest process's peak MB, the run folder and the output."""
     folder = Path(tempfile.mkdtemp(dir=".")).absolute()
-    process = launch(RLRUN, *overrides, f"hydra.run.dir={folder}")
+    process = launch(RLRUN, *overrides, f"hydra.run.dir={folder}", source=source)
     output = process.stdout.read()
     usage = os.wait4(process.pid, 0)[2]  # its peak covers the workers that it waited for
     result = json.loads((folder / "result.json").read_text())
@@ -96,24 +122,18 @@ def whole_run(*overrides):
 
 
 def rows():
-    yield "`rlrun --help`", f"{seconds_until('algo', RLRUN, '--help'):.2f} s"
-    yield "A mistyped key", f"{seconds_until('algo.lr', RLRUN, 'algo.lrr=1'):.2f} s"
-    yield "Peak memory of `algo=impala_softmax`", f"{whole_run('algo=impala_softmax')[1]:.0f} MB"
-
-    bare = seconds_until("first step", sys.executable, "-c", BARE)
-    ours = seconds_until("first step", RLRUN, "+callbacks.probe._target_=probes.FirstStep")
-    yield "First training step", f"{ours:.1f} s; a bare script {bare:.1f} s"
+    yield from start_up_rows()
 
     ppo = [*WORKLOADS["ppo"].overrides.split(), "~tuned", "eval.every=0", "compile=false"]
     ppo.append("+callbacks.probe._target_=probes.OtherThreads")
-    short, short_peak, folder, output = whole_run(*ppo, "total_steps=300_000")
+    short, short_peak, folder, output = whole_run(*ppo, "total_steps=200_000")
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     shares = [line["time/logging"] for line in lines if "time/logging" in line]
     thread = float(output.partition("tracking thread")[2].split()[0])
     share = sum(shares) / len(shares) + thread / short
     yield "Tracking's share", f"{share:.1%} of a {short:.0f} s run"
 
-    long, long_peak, _, _ = whole_run(*ppo, "total_steps=3_000_000")
+    long, long_peak, _, _ = whole_run(*ppo, "total_steps=2_000_000")
     growth = f"{long / short:.1f} times the time, {long_peak / short_peak - 1:+.1%} memory"
     yield "Ten times the steps", growth
 
@@ -125,8 +145,8 @@ def rows():
         yield f"Replay of {label}", f"{size / 1e6:,.0f} MB"
 
     result = json.loads((whole_run(*NATIVE.split())[2] / "result.json").read_text())
-    speed = f"{result['steps_per_second']:,.0f} steps/s, to a return of {result['eval_return']:.0f}"
-    yield "Natively vectorised CartPole", speed
+    rate = f"{result['steps_per_second']:,.0f} steps/s, to a return of {result['eval_return']:.0f}"
+    yield "Natively vectorised CartPole", rate
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def run(command, folder, cores, source=SOURCE):
 
 
 def checked_out(commit, folder):
-    source = Path(tempfile.mkdtemp(dir=folder))
+    source = Path(tempfile.mkdtemp(dir=folder)).absolute()
     run(["git", "archive", f"--output={source}.tar", commit, "rlrun", "conf"], SOURCE, cores=1)
     run(["tar", "-xf", f"{source}.tar"], source, cores=1)
     compileall.compile_dir(source, quiet=1)  # as an installer does
