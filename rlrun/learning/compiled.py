@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, count
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from rlrun.policies.acting import head_outputs
 
 Step = Callable[[LossFunction, Batch, Now, Rates], Any]
 _MAX_SHAPES, _MAX_KEYS = 4, 16
+_NUMBERS = count()
 
 
 class NotCompilable(Exception):
@@ -32,7 +34,10 @@ class Compiled:
     """One function, with graphs of its own for each key."""
 
     def __init__(self, function: Callable[..., Any], device: torch.device) -> None:
-        self._function, self._device = function, device
+        # Dynamo remembers, by a function's name, which sizes have varied, and makes those dynamic.
+        # So an earlier run in this process would change this one's graphs.
+        code = function.__code__.replace(co_name=f"{function.__name__}_{next(_NUMBERS)}")
+        self._function, self._device = FunctionType(code, function.__globals__), device
         self._graphs: dict[Any, tuple[WholeGraph, Watcher]] = {}
         self._moving = MovingNumbers()
         self._seconds = 0.0

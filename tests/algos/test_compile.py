@@ -29,7 +29,6 @@ def with_a_compiler(monkeypatch):
 @pytest.fixture
 def graphs(monkeypatch):
     """Every graph that is traced."""
-    torch.compiler.reset()  # Dynamo would take sizes that earlier tests varied for dynamic
     traced, real = [], torch.compile
 
     def backend(graph, inputs):
@@ -59,6 +58,13 @@ def both_ways(algo, env, settings, rounds, *words, **more):
 
 def is_compiled(started):
     return started.loop.learner.metrics()["learner/compiled"] == 1
+
+
+def test_an_earlier_run_in_the_process_does_not_change_a_runs_graph(graphs):
+    for batch_size in (32, 16, 32):
+        start("dqn", "CartPole-v1", {"compile": True, "algo.batch_size": batch_size}).rounds(1)
+    first, _, again = graphs
+    assert again.code == first.code
 
 
 @pytest.mark.parametrize(
