@@ -15,6 +15,7 @@ from rlrun.checks.rehearsal import learn, rehearsal, start, unsettle
 from rlrun.checks.stored_rows import RowWatch
 from rlrun.config.run_config import RunConfig
 from rlrun.core.batch import Batch
+from rlrun.core.imports import is_rlruns
 from rlrun.core.interfaces import Workers
 from rlrun.experience.search import SearchReplay
 from rlrun.experience.strategies import Replay
@@ -42,7 +43,7 @@ class Seen:
         """The user's code in the learner."""
         loop = self.loop
         hooks = [*loop.hooks.of["on_loss"]]
-        own = [hook.__qualname__ for hook in hooks if not hook.__module__.startswith("rlrun.")]
+        own = [hook.__qualname__ for hook in hooks if not is_rlruns(hook)]
         parts = loop.learner.algorithm, loop.run.model, loop.run.policy
         return [method for part in parts for method in own_methods(part)] + own
 

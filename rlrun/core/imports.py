@@ -18,6 +18,11 @@ def find_modules_in_working_directory() -> None:
     importlib.invalidate_caches()
 
 
+def is_rlruns(thing: Any) -> bool:
+    """Whether a class or a function is rlrun's own, and not a user's or a library's."""
+    return bool(thing.__module__.startswith("rlrun."))
+
+
 def resolve(name: str, key: str) -> Any:
     """The object called `module:name` or `module.name`, which the config holds at `key`."""
     module_name, _, attribute = name.partition(":") if ":" in name else name.rpartition(".")

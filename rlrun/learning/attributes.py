@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rlrun.core.errors import Refusal
+from rlrun.core.imports import is_rlruns
 from rlrun.core.records import State
 from rlrun.learning.algorithm import Algorithm
 from rlrun.learning.packing import CannotRestore, Packer, attributes_of, digest, is_part_of_the_run
@@ -88,7 +89,7 @@ class AlgorithmAttributes(ChangedAttributes):
         return attributes
 
     def _saves_the_rest_itself(self) -> bool:
-        return not type(self._owner).state_dict.__module__.startswith("rlrun.")
+        return not is_rlruns(type(self._owner).state_dict)
 
 
 def require_resumable(state: Any, owners: Iterable[object]) -> None:

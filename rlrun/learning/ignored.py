@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any
 
 from rlrun.core.errors import Refusal
+from rlrun.core.imports import is_rlruns
 from rlrun.core.keys import declared
 from rlrun.learning.algorithm import Algorithm, attribute_keys
 from rlrun.system.instantiate import target_of
@@ -74,7 +75,7 @@ def _takes_betas(optimizer: str | Mapping[str, Any]) -> bool:
 def _classes(algorithm: Algorithm) -> tuple[list[type], list[type]]:
     """The user's, and rlrun's."""
     kinds = type(algorithm).__mro__
-    ours = [kind for kind in kinds if kind.__module__.startswith("rlrun.")]
+    ours = [kind for kind in kinds if is_rlruns(kind)]
     return [kind for kind in kinds if kind not in ours], ours
 
 

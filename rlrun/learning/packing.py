@@ -20,6 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.core.imports import is_rlruns
 from rlrun.learning import packed_leaves as leaves
 from rlrun.system.secrets import redact
 from rlrun.system.user_code import is_users
@@ -164,7 +165,7 @@ class Packer:
 def is_part_of_the_run(value: Any) -> bool:
     """Such as the `Run` or its policy, which see to their own state."""
     kinds = type(value).__mro__
-    return any(x.__module__.startswith("rlrun.") for x in kinds) and not _is_record(kinds[0])
+    return any(is_rlruns(x) for x in kinds) and not _is_record(kinds[0])
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -238,7 +239,7 @@ def _is_users_module(name: str) -> bool:
 
 
 def _is_rlruns_constant(kind: Any) -> bool:
-    is_ours = kind.__module__.startswith("rlrun.") and dataclasses.is_dataclass(kind)
+    is_ours = is_rlruns(kind) and dataclasses.is_dataclass(kind)
     return is_ours and bool(kind.__dataclass_params__.frozen)
 
 

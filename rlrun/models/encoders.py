@@ -37,7 +37,7 @@ class MotionConv2d(nn.Conv2d):
 
 
 class ChannelNorm(nn.LayerNorm):
-    """Normalises each pixel's channels, as PQN does (Gallici et al. 2025)."""
+    """Normalises each pixel's channels, as PQN does (Gallici et al. 2024)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.movedim(1, -1)).movedim(-1, 1)

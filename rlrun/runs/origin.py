@@ -220,8 +220,9 @@ def _misfits(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
         "Only here, and so new": [name for name in ours if name not in theirs],
         "Only there, and so left out": [name for name in theirs if name not in ours],
     }
-    return " ".join(
-        f"{label}: {', '.join(name.removeprefix('model/') for name in names)}."
-        for label, names in groups.items()
-        if names
-    )
+    return " ".join(f"{label}: {_listed(names)}." for label, names in groups.items() if names)
+
+
+def _listed(names: list[str], most: int = 12) -> str:
+    shown = ", ".join(name.removeprefix("model/") for name in names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from rlrun import algos
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
+from rlrun.core.imports import is_rlruns
 from rlrun.core.keys import declared
 from rlrun.core.schedule import Schedule, with_schedules
 from rlrun.core.seeding import stream
@@ -128,7 +129,7 @@ def _construct(target: Any, setup: Setup, name: str) -> Algorithm:
 def _check_schedules(target: Any, node: Mapping[str, Any]) -> None:
     owners = target.__mro__ if inspect.isclass(target) else (Algorithm,)
     keys = declared(owners[0])
-    built_in = {key for x in owners if x.__module__.startswith("rlrun.") for key in declared(x)}
+    built_in = {key for x in owners if is_rlruns(x) for key in declared(x)}
     for name, schedule in node.items():
         if not (isinstance(schedule, Schedule) and name in keys):
             continue

@@ -11,7 +11,7 @@ import torch
 from rlrun.config.catalog import built_in_options
 from rlrun.config.run_config import RunConfig
 from rlrun.core.errors import Refusal
-from rlrun.core.imports import resolve
+from rlrun.core.imports import is_rlruns, resolve
 from rlrun.core.interfaces import Envs
 from rlrun.core.records import Rollout
 from rlrun.core.seeding import stream
@@ -62,9 +62,7 @@ def build_replay(
     if not is_search(values):
         writer: ExperienceSource = instantiate(node | buffer, "replay", setup)
         kind = type(writer)
-        is_own, saves_itself = (
-            not x.__module__.startswith("rlrun.") for x in (kind, kind.state_dict)
-        )
+        is_own, saves_itself = (not is_rlruns(x) for x in (kind, kind.state_dict))
         if is_own and not saves_itself and isinstance(writer, Replay):
             writer.attributes = ChangedAttributes(writer, torch.device("cpu"))
         return writer
@@ -219,7 +217,7 @@ def _without_effect(values: Values, source: Replay) -> dict[str, str]:
     if node.get("condition") and "info_key" in unread:
         reasons["info_key"] = "replay.condition says what succeeds"
     if not can_ban(setup.spec):
-        is_own = not type(source).__module__.startswith("rlrun.")  # it may read the flags
+        is_own = not is_rlruns(type(source))  # it may read the flags
         reads_flags = is_own or isinstance(source, UntilSuccess)
         keys = ["ban_failed", *([] if reads_flags else ["info_key", "condition"])]
         reason = "only one agent's Discrete actions can be banned"

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from rlrun.core.batch import Obs
 from rlrun.core.errors import Refusal
+from rlrun.core.imports import is_rlruns
 from rlrun.models.precision import bfloat16_networks
 from rlrun.models.unmodified import overrides_nothing
 from rlrun.policies.policy import Policy
@@ -38,7 +39,7 @@ def _require_torch(policy: Policy) -> None:
         if not (is_softmax and hasattr(member, "features")):
             raise _in_numpy(type(member), "")
     for kind in type(policy).__mro__:
-        if "greedy" in vars(kind) or kind.__module__.startswith("rlrun."):
+        if "greedy" in vars(kind) or is_rlruns(kind):
             return
         if {"act", "act_on", "choose", "scores_in"} & vars(kind).keys():
             raise _in_numpy(kind, ", or give it a `greedy` method in torch")
