@@ -1,4 +1,4 @@
-"""The PPO and DQN workloads with no framework: the limit that rlrun's speed can approach.
+"""The PPO, A2C and DQN workloads with no framework: the limit that rlrun's speed can approach.
 
 python -m tests.benchmarks.bare WORKLOAD COMPILE WARM_UP
 
@@ -18,7 +18,7 @@ from rlrun.core.torch_private import WholeGraph
 from rlrun.wiring.machine import torch_settings
 from tests.benchmarks.turns import Turns
 
-GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
+GAMMA, CLIP = 0.99, 0.2
 
 
 class Network:
@@ -54,6 +54,12 @@ class Network:
         spread = self.square.lerp_(gradient * gradient, 0.001).sqrt() + 1e-6
         self.weights.sub_(size * self.mean.lerp_(gradient, 0.1) / spread)
 
+    @torch.no_grad()
+    def descend_by_rmsprop(self, gradient, lr, max_norm):
+        gradient = gradient / (gradient.norm() / max_norm).clamp(min=1)
+        spread = self.square.lerp_(gradient * gradient, 0.01).sqrt() + 1e-6
+        self.weights.sub_(lr * gradient / spread)
+
 
 class Descent:
     """Calls `step(networks, size, batch)`. Compiled, it goes into the graph without a check."""
@@ -88,16 +94,14 @@ def ppo_step(networks, size, batch):
     critic.descend(for_critic, size, 0.5)
 
 
-def ppo(rng, *, compiled):
-    """Yields the env steps and the gradient steps so far, after each round."""
+def rollouts(rng, actor, critic, length, decay):
+    """Of 8 envs, each as flat observations, actions, log-probabilities, advantages and targets."""
     envs = [gymnasium.make("CartPole-v1") for _ in range(8)]
-    actor, critic = networks = Network(2, "tanh"), Network(1, "tanh")
-    descend = Descent(ppo_step, networks, 3e-4, compiled=compiled)
     now = np.array([env.reset(seed=seed)[0] for seed, env in enumerate(envs)])
-    obs, after = np.zeros((2, 128, 8, 4), np.float32)
-    reward, alive, goes_on, advantage = np.zeros((4, 128, 8), np.float32)
-    action, logits = np.zeros((128, 8), np.int64), np.zeros((128, 8, 2), np.float32)
-    for rounds in count(1):
+    obs, after = np.zeros((2, length, 8, 4), np.float32)
+    reward, alive, goes_on, advantage = np.zeros((4, length, 8), np.float32)
+    action, logits = np.zeros((length, 8), np.int64), np.zeros((length, 8, 2), np.float32)
+    while True:
         for time, noise in enumerate(rng.gumbel(size=logits.shape)):
             obs[time], logits[time] = now, actor.act(now)
             action[time] = (logits[time] + noise).argmax(1)
@@ -108,17 +112,41 @@ def ppo(rng, *, compiled):
                 if terminated[index] or truncated[index]:
                     alive[time, index], goes_on[time, index] = not terminated[index], 0
                     now[index] = env.reset()[0]
-        value, next_value = (critic.act(x.reshape(-1, 4)).reshape(128, 8) for x in (obs, after))
+        value, next_value = (critic.act(x.reshape(-1, 4)).reshape(-1, 8) for x in (obs, after))
         errors, running = reward + GAMMA * alive * next_value - value, 0
-        for time in reversed(range(128)):
-            running = advantage[time] = errors[time] + GAMMA * LAMBDA * goes_on[time] * running
+        for time in reversed(range(length)):
+            running = advantage[time] = errors[time] + GAMMA * decay * goes_on[time] * running
         chosen = np.take_along_axis(logits, action[..., None], 2)[..., 0]
         columns = obs, action, chosen - np.logaddexp.reduce(logits, 2), advantage, advantage + value
-        columns = [x.reshape(1024, *x.shape[2:]) for x in columns]
+        yield [x.reshape(-1, *x.shape[2:]) for x in columns]
+
+
+def ppo(rng, *, compiled):
+    """Yields the env steps and the gradient steps so far, after each round."""
+    networks = Network(2, "tanh"), Network(1, "tanh")
+    descend = Descent(ppo_step, networks, 3e-4, compiled=compiled)
+    for rounds, columns in enumerate(rollouts(rng, *networks, 128, 0.95), 1):
         for _ in range(4):
             for rows in rng.permutation(1024).reshape(4, 256):
                 descend(*[x.take(rows, 0) for x in columns])
         yield 1024 * rounds, descend.count
+
+
+def a2c_step(networks, size, batch):
+    (actor, critic), (obs, action, _, advantage, target) = networks, batch
+    log_prob = actor(obs).log_softmax(1).gather(1, action[:, None])[:, 0]
+    loss = 0.5 * F.mse_loss(critic(obs)[:, 0], target) - (log_prob * advantage).mean()
+    for_actor, for_critic = torch.autograd.grad(loss, [actor.weights, critic.weights])
+    actor.descend_by_rmsprop(for_actor, 7e-4, 0.5)
+    critic.descend_by_rmsprop(for_critic, 7e-4, 0.5)
+
+
+def a2c(rng, *, compiled):
+    networks = Network(2, "tanh"), Network(1, "tanh")
+    descend = Descent(a2c_step, networks, 7e-4, compiled=compiled)
+    for columns in rollouts(rng, *networks, 5, 1.0):
+        descend(*columns)
+        yield 40 * descend.count, descend.count
 
 
 def dqn_step(networks, size, batch):
@@ -152,7 +180,7 @@ def dqn(rng, *, compiled, capacity=100_000):
             yield steps + 1, descend.count
 
 
-LOOPS = {"ppo": ppo, "dqn": dqn}
+LOOPS = {"ppo": ppo, "a2c": a2c, "dqn": dqn}
 
 
 if __name__ == "__main__":

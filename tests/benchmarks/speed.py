@@ -70,6 +70,7 @@ class Contender:
     def __init__(self, command, folder, cores, source=SOURCE, run_folder=None):
         self.process = launch(command, folder, cores, source, stdin=subprocess.PIPE)
         self.run_folder, self.speeds, self.work = run_folder, [], nan
+        self.is_uncompiled = False  # its update step, whatever was asked for
         self._answer()
 
     def take_turn(self, seconds):
@@ -77,7 +78,7 @@ class Contender:
         speed, self.work = map(float, self._answer())
         self.speeds.append(speed)
 
-    def finish(self, is_compiled):
+    def finish(self):
         """rlrun's work, and whether it did compile, are read from its own log."""
         self.process.communicate()
         if self.run_folder is not None:
@@ -85,7 +86,7 @@ class Contender:
             rows = [row for row in logged(self.run_folder) if work in row]
             first, last = rows[len(rows) // 2 - 1], rows[-1]
             self.work = (last[work] - first[work]) / (last["step"] - first["step"])
-            assert bool(last["learner/compiled"]) == is_compiled
+            self.is_uncompiled = not last["learner/compiled"]
 
     def _answer(self):
         said = []
@@ -135,8 +136,8 @@ def workload_rows(name, options, folder):
     for _ in range(options.repeats):
         for contender in contenders.values():
             contender.take_turn(options.seconds)
-    for (_, compiled), contender in contenders.items():
-        contender.finish(compiled)
+    for contender in contenders.values():
+        contender.finish()
 
     def ratio(one, other):
         """Within each repeat."""
@@ -147,9 +148,10 @@ def workload_rows(name, options, folder):
     for key, contender in contenders.items():
         who, compiled = key
         target = workload.compiled_target if compiled else workload.target
+        label = who if compiled is None else f"{who}, `compile={str(compiled).lower()}`"
         cells = [
             name,
-            who if compiled is None else f"{who}, `compile={str(compiled).lower()}`",
+            label + (", with an uncompiled update" if compiled and contender.is_uncompiled else ""),
             f"{1000 * contender.work:.1f}",
             spread(contender.speeds, ",.0f"),
             ratio(key, (workload.peers[0], None)),

@@ -36,6 +36,7 @@ WORKLOADS = {
         peers=("sb3",),
         target=2.6,
         compiled_target=5.5,
+        has_bare_loop=True,
     ),
     "recurrent_ppo": Workload(
         f"{PPO} env=CartPole-v1 model=lstm model.memory=64 model.hidden=[64,64] "
