@@ -4,19 +4,15 @@ Acting runs such a chain in NumPy. Uncompiled learning runs it here as a list of
 the calls and reshapes between a network's parts cost as much as its small products do.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor, nn
 
-from rlrun.core.torch_private import member_tables
-from rlrun.models.kernels import affine, tanh
-from rlrun.models.mlp import Layers
+from rlrun.models.mlp import Layers, as_functions
 from rlrun.models.network import Network
 from rlrun.models.unmodified import is_exactly
 
 _KNOWN = (nn.Linear, nn.LayerNorm, nn.Tanh, nn.ReLU)
-_FUNCTIONS: dict[type, Callable[[Tensor], Tensor]] = {nn.Tanh: tanh, nn.ReLU: Tensor.relu}
 
 
 def chain_of(networks: Sequence[Network]) -> list[nn.Module] | None:
@@ -33,7 +29,7 @@ class TorchChain:
     """From `obs.local` to the head's outputs, both led by `[T, B, N]`."""
 
     def __init__(self, layers: Sequence[nn.Module], normalizer: nn.Module | None) -> None:
-        self._normalizer, self._steps = normalizer, list(map(_as_function, layers))
+        self._normalizer, self._steps = normalizer, as_functions(layers)
 
     def run(self, local: Tensor) -> Tensor:
         x = local.float() if self._normalizer is None else self._normalizer(local.float())
@@ -41,19 +37,6 @@ class TorchChain:
         for step in self._steps:
             x = step(x)
         return x.reshape(*local.shape[:3], -1)
-
-
-def _as_function(layer: nn.Module) -> Callable[[Tensor], Tensor]:
-    if not is_known(layer):
-        return layer
-    if isinstance(layer, nn.Linear):
-        return partial(_affine, member_tables(layer)[1])
-    return _FUNCTIONS.get(type(layer), layer)
-
-
-def _affine(parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
-    """They are looked up in every call, since `functional_call` swaps them."""
-    return affine(x, parameters["weight"], parameters["bias"])
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:

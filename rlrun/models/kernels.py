@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.core.torch_private import is_transformed, onednn_linear, tanh_slope
-from rlrun.models.unmodified import is_exactly
 
 MKL_IS_SLOW = (
     torch.backends.mkl.is_available()
@@ -23,15 +22,6 @@ MKL_IS_SLOW = (
 _WIDE, _LARGE_PRODUCT, _LARGE_TANH = 128, 4_000_000, 8192
 
 
-def run_layer(layer: nn.Module, x: Tensor) -> Tensor:
-    """`layer(x)`"""
-    if MKL_IS_SLOW and isinstance(layer, nn.Linear) and is_exactly(layer, nn.Linear):
-        return affine(x, layer.weight, layer.bias)
-    if MKL_IS_SLOW and isinstance(layer, nn.Tanh) and is_exactly(layer, nn.Tanh):
-        return tanh(x)
-    return layer(x)  # type: ignore[no-any-return]
-
-
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`nn.functional.linear`"""
     outputs, inputs = weight.shape
@@ -41,10 +31,11 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return nn.functional.linear(x, weight, bias)
 
 
-def tanh(x: Tensor) -> Tensor:
-    if x.numel() >= _LARGE_TANH and not torch.compiler.is_compiling() and _is_slow(x):
+def tanh_(x: Tensor) -> Tensor:
+    """It may overwrite `x`."""
+    if x.numel() >= _LARGE_TANH and _is_slow(x):
         return _NumPyTanh.apply(x)  # type: ignore[no-any-return,no-untyped-call]
-    return x.tanh()
+    return x.tanh_()
 
 
 def _is_slow(x: Tensor) -> bool:

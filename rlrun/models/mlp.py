@@ -1,24 +1,46 @@
 """Fully connected layers."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from rlrun.models.kernels import run_layer
+from rlrun.core.torch_private import member_tables
+from rlrun.models.kernels import affine, tanh_
+from rlrun.models.unmodified import UNSET, Watch, is_exactly
 
+Step = Callable[[Tensor], Tensor]
 MakeLayer = Callable[[int], nn.Module]  # takes the width
 HIDDEN_GAIN = math.sqrt(2)
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_IN_PLACE: dict[type, Step] = {nn.Tanh: tanh_, nn.ReLU: torch.relu_}
 
 
 class Layers(nn.Sequential):
-    """Its layers run through faster kernels, on a processor that has any."""
+    """Calling a module costs as much as a small product. So while no layer has been changed or
+    hooked, linear layers and their activations run as functions."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__(*layers)
+        self._watch, self._steps = UNSET, list[Step]()
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = run_layer(layer, x)
+        if torch.compiler.is_compiling():
+            for layer in self:
+                if isinstance(layer, nn.Linear) and is_exactly(layer, nn.Linear):
+                    x = affine(x, layer.weight, layer.bias)
+                else:
+                    x = layer(x)
+            return x
+        if self._watch.changed():
+            self._watch = Watch([self, *self], parameters=False, attributes=True)
+            self._steps = as_functions(list(self))
+        for step in self._steps:
+            x = step(x)
         return x
 
 
@@ -60,6 +82,25 @@ def interleaved(
         yield from [before(layer.in_features), layer] if before else [layer]
         yield from [after(width)] if after else []
     yield from [before(width)] if before else []
+
+
+def as_functions(layers: Sequence[nn.Module]) -> list[Step]:
+    """For layers that run in this order, and for as long as none of them is changed or hooked."""
+    return list(map(_as_function, layers, [None, *layers]))
+
+
+def _as_function(layer: nn.Module, before: nn.Module | None) -> Step:
+    if is_exactly(layer, nn.Linear):
+        return partial(_affine, member_tables(layer)[1])
+    is_fresh = before is not None and is_exactly(before, nn.Linear)  # nothing else holds it
+    return (
+        _IN_PLACE.get(type(layer), layer) if is_fresh and is_exactly(layer, type(layer)) else layer
+    )
+
+
+def _affine(parameters: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """They are looked up in every call, since `functional_call` swaps them."""
+    return affine(x, parameters["weight"], parameters["bias"])
 
 
 def linear(inputs: int, outputs: int, gain: float | None) -> nn.Linear:

@@ -28,7 +28,7 @@ def with_two_derivatives(function, inputs):
     ("ours", "torchs", "shapes", "name"),
     [
         (kernels.affine, nn.functional.linear, [(300, 192), (128, 192), (128,)], "OneDnn"),
-        (kernels.tanh, torch.tanh, [(256, 64)], "NumPy"),
+        (kernels.tanh_, torch.tanh, [(256, 64)], "NumPy"),
     ],
 )
 def test_a_kernel_equals_torchs_with_two_derivatives(ours, torchs, shapes, name):
