@@ -1,4 +1,4 @@
-"""The PPO, A2C and DQN workloads with no framework: the limit that rlrun's speed can approach.
+"""The PPO, A2C, DQN and SAC workloads with no framework: the limit that rlrun's speed can approach.
 
 python -m tests.benchmarks.bare WORKLOAD COMPILE WARM_UP
 
@@ -22,10 +22,10 @@ GAMMA, CLIP = 0.99, 0.2
 
 
 class Network:
-    """4 x 64 x 64 x `outputs`, with Adam's moments."""
+    """An MLP with two hidden layers, and Adam's moments."""
 
-    def __init__(self, outputs, activation):
-        layers = [torch.nn.Linear(*sizes) for sizes in pairwise([4, 64, 64, outputs])]
+    def __init__(self, outputs, activation, inputs=4, width=64):
+        layers = [torch.nn.Linear(*sizes) for sizes in pairwise([inputs, width, width, outputs])]
         parts = [part.detach() for layer in layers for part in layer.parameters()]
         self.shapes, self.sizes = [x.shape for x in parts], [x.numel() for x in parts]
         self.weights = torch.cat([part.flatten() for part in parts]).requires_grad_()
@@ -34,12 +34,13 @@ class Network:
         self.in_numpy = np.tanh if activation == "tanh" else lambda x: np.maximum(x, 0)
         self.views = [(w.detach().numpy().T, b.detach().numpy()) for w, b in self.layers()]
 
-    def layers(self):
-        parts = list(map(torch.reshape, self.weights.split(self.sizes), self.shapes))
+    def layers(self, *, frozen=False):
+        weights = self.weights.detach() if frozen else self.weights
+        parts = list(map(torch.reshape, weights.split(self.sizes), self.shapes))
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def __call__(self, x):
-        *hidden, last = self.layers()
+    def __call__(self, x, *, frozen=False):
+        *hidden, last = self.layers(frozen=frozen)
         for layer in hidden:
             x = self.activation(F.linear(x, *layer))
         return F.linear(x, *last)
@@ -49,8 +50,9 @@ class Network:
         return self.in_numpy(self.in_numpy(x.dot(w1) + b1).dot(w2) + b2).dot(w3) + b3
 
     @torch.no_grad()
-    def descend(self, gradient, size, max_norm):
-        gradient = gradient / (gradient.norm() / max_norm).clamp(min=1)
+    def descend(self, gradient, size, max_norm=None):
+        if max_norm is not None:
+            gradient = gradient / (gradient.norm() / max_norm).clamp(min=1)
         spread = self.square.lerp_(gradient * gradient, 0.001).sqrt() + 1e-6
         self.weights.sub_(size * self.mean.lerp_(gradient, 0.1) / spread)
 
@@ -180,7 +182,54 @@ def dqn(rng, *, compiled, capacity=100_000):
             yield steps + 1, descend.count
 
 
-LOOPS = {"ppo": ppo, "a2c": a2c, "dqn": dqn}
+def squashed(outputs, noise):
+    mean, log_std = outputs[:, :1], outputs[:, 1:].clamp(-20, 2)
+    action = (mean + log_std.exp() * noise).tanh()
+    return action, -0.5 * noise * noise - log_std - 0.919 - (1 + 1e-6 - action * action).log()
+
+
+def sac_step(networks, size, batch):
+    (actor, critics, lagging, log_alpha), (obs, action, reward, after, noise) = networks, batch
+    with torch.no_grad():
+        alpha, (then, log_prob) = log_alpha.exp(), squashed(actor(after), noise[0])
+        q = torch.minimum(*[one(torch.cat([after, then], 1)) for one in lagging])
+        target = reward + GAMMA * (q - alpha * log_prob)
+    loss = sum(F.mse_loss(one(torch.cat([obs, action], 1)), target) for one in critics) / 2
+    own, log_prob = squashed(actor(obs), noise[1])
+    q = torch.minimum(*[one(torch.cat([obs, own], 1), frozen=True) for one in critics])
+    trained = actor, *critics
+    gradients = torch.autograd.grad(
+        loss + (alpha * log_prob - q).mean(), [x.weights for x in trained]
+    )
+    for network, gradient in zip(trained, gradients, strict=True):
+        network.descend(gradient, size)
+    with torch.no_grad():
+        log_alpha.add_(size * (log_prob.mean() - 1).sign())  # as large as Adam's step
+        for one, source in zip(lagging, critics, strict=True):
+            one.weights.lerp_(source.weights, 0.005)
+
+
+def sac(rng, *, compiled, capacity=100_000):
+    env, actor = gymnasium.make("Pendulum-v1"), Network(2, "relu", 3, 256)
+    critics, lagging = ([Network(1, "relu", 4, 256) for _ in range(2)] for _ in range(2))
+    descend = Descent(sac_step, (actor, critics, lagging, torch.zeros(())), 3e-4, compiled=compiled)
+    obs, after = np.zeros((2, capacity, 3), np.float32)
+    (action, reward), now = np.zeros((2, capacity, 1), np.float32), env.reset(seed=0)[0]
+    for steps in count():
+        row, (mean, log_std) = steps % capacity, actor.act(now)
+        obs[row], action[row] = now, np.tanh(mean + np.exp(log_std) * rng.standard_normal())
+        now, reward[row], _, truncated, _ = env.step(2 * action[row])
+        after[row] = now
+        if truncated:
+            now = env.reset()[0]
+        if steps >= 100:
+            rows = (rng.random(256) * min(steps + 1, capacity)).astype(np.int64)
+            noise = rng.standard_normal((2, 256, 1), np.float32)
+            descend(*[x.take(rows, 0) for x in (obs, action, reward, after)], noise)
+            yield steps + 1, descend.count
+
+
+LOOPS = {"ppo": ppo, "a2c": a2c, "dqn": dqn, "sac": sac}
 
 
 if __name__ == "__main__":

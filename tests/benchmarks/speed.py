@@ -179,7 +179,7 @@ def auto_row(options, folder):
 
     whole_run(20_000, True)  # warms the compiler's cache
     results = []
-    for steps in (20_000, 2_000_000):
+    for steps in (20_000, 1_000_000):
         seconds, compiled = whole_run(steps, "auto")
         other, _ = whole_run(steps, not compiled)
         results.append(

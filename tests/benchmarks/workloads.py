@@ -66,6 +66,7 @@ WORKLOADS = {
         peers=("sb3", "sbx"),
         target=1.4,
         compiled_target=None,  # but ahead of SBX
+        has_bare_loop=True,
     ),
     "impala": Workload(
         "algo=impala env=CartPole-v1 num_envs=16 algo.rollout_steps=32 workers=process "
