@@ -143,7 +143,10 @@ def _tell_apart(
     differing = [key for key in sorted(keys) if len(groups) > 1 and _differ(groups, key)]
     if not differing:
         return
-    values = [key for key in differing if key not in _CHOICES]
+    # That `model.encoder` is null goes without saying where a key beneath it is shown as unset.
+    parents = {key.rpartition(".")[0] for key in differing}
+    implied = {x for x in parents if {group.value(x) for group in groups} == {"None", "unset"}}
+    values = [key for key in differing if key not in _CHOICES and key not in implied]
     unseen = [key for key in values if is_among(key, UNSEEN)]
     many = named + len(values) > _MOST_KEYS
     choices = [key for key in _CHOICES if key in differing]

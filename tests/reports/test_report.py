@@ -113,6 +113,14 @@ def test_labels_name_the_choice_and_not_what_follows_from_it():
     assert labels(record(0), record(1, recipe="outputs/run/recipe.yaml")) == ["algo=ppo"]
 
 
+def test_a_part_that_only_some_runs_have_is_named_once():
+    without, own = {"model.encoder": "None"}, {"model.encoder._target_": "mine.Encoder"}
+    assert labels(record(params=without), record(params=own)) == [
+        "algo=ppo model.encoder._target_=mine.Encoder",
+        "algo=ppo model.encoder._target_=unset",
+    ]
+
+
 _values = st.sampled_from(["1", "2", "unset", "x" * 40 + "1" + "x" * 40, "x" * 81])
 _keys = st.sampled_from(["a", "b", "c", "d", "e", "env.kwargs.k"])
 
