@@ -44,6 +44,7 @@ TARGETS = [
         10,
     ),
     Target("algo=ppo env=MiniGrid-DoorKey-5x5-v0", 0.9, "Zoo 0.96"),
+    Target("algo=ppo env=MiniGrid-DoorKey-5x5-v0 precision=bf16", 0.9),
     Target("algo=pqn env=minatar", 15, "DQN 9"),
     Target("algo=dqn env=minatar_breakout model=cnn", 8, "Its authors' DQN: about 8"),
     Target("algo=pqn env=CartPole-v1", 475, "Its authors' 495"),
