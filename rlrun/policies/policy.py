@@ -29,7 +29,7 @@ class Choice(NamedTuple):
 class Policy(ABC):
     """Chooses actions, in NumPy, from the values or probabilities that the model gives."""
 
-    explores_by_features = False  # so that the acting head's outputs are not enough
+    explores_by_features = False  # if so, exploring needs the model's whole output
 
     def __init__(self, model: Model, role: str | None) -> None:
         """`role` names the head that acts; with None the model is run only for its memory."""

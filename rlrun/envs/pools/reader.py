@@ -76,7 +76,7 @@ class Reader:
         with_mask = any(infos) and any(MASK_KEY in info for info in infos)
         try:
             values = self._read_plain(observations, (len(observations),))
-            if not (with_mask or (values.itemsize > 1 and 0 in np.isfinite(values).tobytes())):
+            if not with_mask and (values.itemsize == 1 or all_finite(values)):
                 return values
         except Mismatch:
             pass
@@ -224,7 +224,7 @@ class Reader:
 
     def _completed(self, obs: Obs) -> Obs | None:
         for leaf in obs.leaves:
-            if leaf.itemsize > 1 and 0 in np.isfinite(leaf).tobytes():
+            if leaf.itemsize > 1 and not all_finite(leaf):
                 return None
         if self.codec.state is not None:
             obs.state = self.codec.joined_state(obs)
