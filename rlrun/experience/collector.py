@@ -42,21 +42,19 @@ class Collector:
         return self._collect_step_by_step(rows, steps, given)
 
     def _collect_plainly(self, segment: PlainSegment, rows: int, steps: int) -> Rollout:
-        ids, actions, log_probs = self.envs.ids, [], []
-        started, env_seconds = perf_counter(), 0.0
-        act, obs, step = self.policy.for_rollout(self.rng), segment.obs, segment.step
+        ids, started, env_seconds = self.envs.ids, perf_counter(), 0.0
+        choices = self.policy.for_rollout(rows, len(ids), self.rng)
+        act, step, seen = choices.act, segment.step, segment.seen
         for row in range(rows):
-            action, log_prob = act(obs)
-            actions.append(action)
-            log_probs.append(log_prob)
+            action = act(seen)
             acted = perf_counter()
             try:
-                step(action)
+                seen = step(row, action)
             except RunError as error:
                 error.step = steps + (row + 1) * len(ids)
                 raise
             env_seconds += perf_counter() - acted
-        batch = segment.finish(np.array(actions), np.array(log_probs, np.float32))
+        batch = segment.finish(*choices.finish())
         acting_seconds = perf_counter() - started - env_seconds
         return Rollout(batch, rows * len(ids), ids, segment.events, env_seconds, acting_seconds)
 

@@ -62,15 +62,15 @@ class FastPath:
             self._numpy = numpy_pass(model, role) if role and in_numpy else None
         return self._applies
 
-    def chain(self) -> Callable[[Array], Array] | None:
-        """From `obs.local` to the head's outputs, if the model now acts as a chain of layers."""
+    def chain(self) -> NumPyPass | None:
+        """If the model now acts as a chain of layers."""
         return self._chain() if self.applies() else None
 
     def __call__(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
         """The head's outputs `[B, N, outputs]`, and the carry after this step."""
         if (chain := self._chain()) is None:
             return self._in_torch(self.role, obs, carry)
-        return chain(obs.local), None if carry is None else self.advance(obs, carry)
+        return chain.run(obs.local), None if carry is None else self.advance(obs, carry)
 
     def advance(self, obs: Obs, carry: Array) -> Array:
         """The carry after this step. No override changes that, so it serves every model."""
@@ -84,11 +84,11 @@ class FastPath:
         tensors = obs.map(lambda x: torch.from_numpy(x[None].copy()).to(device))
         return tensors, None if carry is None else torch.from_numpy(carry[None]).to(device)
 
-    def _chain(self) -> Callable[[Array], Array] | None:
+    def _chain(self) -> NumPyPass | None:
         chain = self._numpy
         if chain is None or (self.compiled is not None and chain.modules_in_torch > _FEW_MODULES):
             return None
-        return None if chain.modules_in_torch and not self._is_ready() else chain.run
+        return None if chain.modules_in_torch and not self._is_ready() else chain
 
     def _is_ready(self) -> bool:
         """Without attention, a model at rest needs no setting up for a pass with no gradient."""

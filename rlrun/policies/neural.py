@@ -15,6 +15,7 @@ from rlrun.models.actor_q import ActorQ
 from rlrun.models.model import Model, Output
 from rlrun.models.q_network import QNetwork
 from rlrun.policies import sampling
+from rlrun.policies.choices import CategoricalChoices, Choices, EpsilonGreedyChoices, Scores
 from rlrun.policies.policy import Choice, Policy
 from rlrun.policies.sampling import Rng
 from rlrun.policies.sde import NoiseMatrices
@@ -57,12 +58,18 @@ class StochasticPolicy(_Gaussian):
             continuous = self._gaussian(outputs[..., end - spec.continuous : end], log_std, rng)
         return sampling.compose(spec, outputs, obs.mask, rng, continuous)
 
+    def _choices(self, logits_of: Scores, rows: int, envs: int, rng: Rng) -> Choices | None:
+        spec = self.action_spec
+        is_one_choice = len(spec.choices) == 1 and not spec.continuous
+        if rng is None or not (is_one_choice and self._keeps(StochasticPolicy.choose)):
+            return None
+        return CategoricalChoices(logits_of, rng.gumbel(size=(rows, envs, spec.choices[0])))
+
 
 class EpsilonGreedyPolicy(Policy):
     def __init__(self, model: QNetwork, *, epsilon: Schedule, warmup_steps: int) -> None:
         super().__init__(model, "critic")
         self.epsilon, self.warmup_steps = epsilon, warmup_steps
-        self._actions = model.spec.action.choices[0]
 
     def scores_in(self, output: Output) -> Tensor:
         assert output.q is not None
@@ -74,21 +81,19 @@ class EpsilonGreedyPolicy(Policy):
         return mask_illegal(self.scores_in(output), obs.mask).argmax(-1, keepdim=True)
 
     def choose(self, outputs: Array, obs: Obs, rng: Rng) -> tuple[Array, Array]:
-        best = sampling.mask_illegal(outputs, obs.mask).argmax(-1)
-        if rng is None:
-            return best[..., None], np.zeros(best.shape, np.float32)
-        epsilon = self.notes.get("epsilon", self.epsilon(self.steps))
-        epsilon = 1.0 if self.steps < self.warmup_steps else epsilon
-        legal = self._actions if obs.mask is None else obs.mask.sum(-1)
-        log_prob = np.empty(best.shape, np.float32)
-        draws = rng.random(best.shape)
-        if obs.mask is None and min(draws.flat) >= epsilon:  # the common case, kept cheap
-            log_prob.fill(math.log(1 - epsilon + epsilon / legal))
-            return best[..., None], log_prob
-        scores = rng.random((*best.shape, self._actions))
-        action = np.where(draws < epsilon, sampling.mask_illegal(scores, obs.mask).argmax(-1), best)
-        log_prob[:] = np.log((1 - epsilon) * (action == best) + epsilon / legal)
+        action, log_prob = sampling.epsilon_greedy(outputs, obs.mask, self._epsilon_now(), rng)
         return action[..., None], log_prob
+
+    def _choices(self, values_of: Scores, rows: int, envs: int, rng: Rng) -> Choices | None:
+        if rng is None or not self._keeps(EpsilonGreedyPolicy.choose):
+            return None
+        options, epsilon = self.action_spec.choices[0], self._epsilon_now()
+        return EpsilonGreedyChoices(values_of, (rows, envs, 1), options, epsilon, rng)
+
+    def _epsilon_now(self) -> float:
+        if self.steps < self.warmup_steps:
+            return 1.0
+        return float(self.notes.get("epsilon", self.epsilon(self.steps)))
 
 
 class SquashedPolicy(_Gaussian):

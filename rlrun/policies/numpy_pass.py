@@ -41,6 +41,13 @@ class NumPyPass:
             return np.stack([_run(x[:, i], steps) for i, steps in enumerate(self._networks)], 1)
         return _run(x.reshape(envs * agents, -1), self._networks[0]).reshape(envs, agents, -1)
 
+    def of_one_agent(self, x: Array) -> Array:
+        """`run` with no agent axis."""
+        x = self._standardize(x)
+        for step in self._networks[0]:
+            x = step(x)
+        return x
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Views cannot be copied, and the copy's owner looks at its own model again."""
         return type(None), ()

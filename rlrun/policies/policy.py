@@ -17,6 +17,7 @@ from rlrun.models.calling import ModelError
 from rlrun.models.model import Model, Output
 from rlrun.models.unmodified import overrides_nothing
 from rlrun.policies.acting import FastPath, as_array, head_outputs, whole_output
+from rlrun.policies.choices import Choices, Scores
 from rlrun.policies.sampling import Rng
 
 
@@ -47,13 +48,15 @@ class Policy(ABC):
         outputs, carry = self._fast(obs, carry)
         return Choice(*self.choose(self.model.scores(outputs), obs, rng), carry)
 
-    def for_rollout(self, rng: Rng) -> Callable[[Obs], tuple[Array, Array]]:
+    def for_rollout(self, rows: int, envs: int, rng: Rng) -> Choices:
         """`act` on flat observations with no memory, for as long as the model stays as it is."""
-        is_usual = getattr(self.act, "__func__", None) is Policy.act
-        if not (is_usual and not self.explores_by_features and (run := self._fast.chain())):
-            return lambda obs: self.act(obs, None, rng)[:2]
-        choose, scores = self.choose, self.model.scores
-        return lambda obs: choose(scores(run(obs.leaves[0])), obs, rng)
+        is_usual = self._keeps(Policy.act) and not self.explores_by_features
+        if not (is_usual and (chain := self._fast.chain())):
+            return Choices(lambda obs: self.act(obs, None, rng)[:2])
+        choose, scores, run = self.choose, self.model.scores, chain.of_one_agent
+        return self._choices(lambda x: scores(run(x)), rows, envs, rng) or Choices(
+            lambda obs: choose(scores(chain.run(obs.leaves[0])), obs, rng)
+        )
 
     def output(self, obs: Obs, carry: Array, *, first: bool = False) -> Output:
         """The model's, for arrays as `act` takes them. Its tensors lead with `[1, B, N]`."""
@@ -137,6 +140,14 @@ class Policy(ABC):
         self.notes = dict(weights.get("notes", {}))
         for name, tensor in own.items():
             tensor.copy_(torch.asarray(stored[name], copy=True))
+
+    def _choices(self, scores_of: Scores, rows: int, envs: int, rng: Rng) -> Choices | None:
+        """A quicker way than `choose` at each step, if there is one."""
+        return None
+
+    def _keeps(self, method: Callable[..., Any]) -> bool:
+        """Whether this policy has that very method, which the user may have replaced."""
+        return getattr(getattr(self, method.__name__), "__func__", None) is method
 
 
 def require_same_shapes(given: Mapping[str, Any], own: Mapping[str, Any], where: str) -> None:

@@ -1,7 +1,7 @@
 """Drawing actions in NumPy. Without `rng`, each function gives the most likely action."""
 
 from functools import lru_cache
-from math import prod
+from math import log, prod
 
 import numpy as np
 
@@ -20,7 +20,8 @@ def mask_illegal(scores: Array, mask: Array) -> Array:
 def log_softmax(logits: Array, mask: Array) -> Array:
     if mask is not None:
         logits = np.where(mask, logits, ILLEGAL)
-    if logits.size <= _FEW:  # one call, which is slow for each element
+    # One call, which is slow for each element. A rollout's steps round as each does alone.
+    if prod(logits.shape[-3:]) <= _FEW:
         return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
     shifted = logits - np.maximum.reduce(logits, -1, keepdims=True)
     return shifted - np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
@@ -37,9 +38,35 @@ def _row_starts(shape: tuple[int, ...]) -> Array:
 
 
 def categorical(logits: Array, mask: Array, rng: Rng) -> tuple[Array, Array]:
+    """By the Gumbel-max trick."""
     log_probs = log_softmax(logits, mask)
-    index = (log_probs if rng is None else log_probs + rng.gumbel(size=logits.shape)).argmax(-1)
+    scores = (
+        log_probs if rng is None else mask_illegal(logits, mask) + rng.gumbel(size=logits.shape)
+    )
+    index = scores.argmax(-1)
     return index, pick(log_probs, index)
+
+
+def epsilon_greedy(values: Array, mask: Array, epsilon: float, rng: Rng) -> tuple[Array, Array]:
+    if rng is None:
+        return mask_illegal(values, mask).argmax(-1), np.zeros(values.shape[:-1], np.float32)
+    draws = rng.random(values.shape[:-1])
+    if mask is not None or min(draws.flat) < epsilon:
+        return explored(values, mask, epsilon, draws, rng)
+    log_prob = np.empty(draws.shape, np.float32)  # the common case, kept cheap
+    log_prob.fill(log(1 - epsilon + epsilon / values.shape[-1]))
+    return values.argmax(-1), log_prob
+
+
+def explored(
+    values: Array, mask: Array, epsilon: float, draws: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The best action, or any legal one where a uniform draw is below `epsilon`."""
+    best = mask_illegal(values, mask).argmax(-1)
+    at_random = mask_illegal(rng.random(values.shape), mask).argmax(-1)
+    action = np.where(draws < epsilon, at_random, best)
+    legal = values.shape[-1] if mask is None else mask.sum(-1)
+    return action, np.log((1 - epsilon) * (action == best) + epsilon / legal).astype(np.float32)
 
 
 def gaussian(mean: Array, log_std: Array, rng: Rng, noise: Array = None) -> tuple[Array, Array]:

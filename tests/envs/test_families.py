@@ -130,7 +130,7 @@ def test_returns_are_those_of_an_independent_loop(name, task):
         env.reset(seed=int(stream(SEED, "evaluation", number).integers(2**31 - 1)))
         envs = games[number]
         actions = envs.codec.action_layouts[0].decode_many(
-            envs._actions.between(0, length, slice(None))[:, 0]
+            envs.actions.between(0, length, slice(None))[:, 0]
         )
         steps = [env.step(action) for action in actions]
         assert [any(result[2:4]) for result in steps] == [False] * (length - 1) + [True]

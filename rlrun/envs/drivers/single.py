@@ -130,6 +130,10 @@ class GymnasiumDriver(SeparateEnvs):
         obs = fresh if next_obs is None else next_obs.with_rows(starting, fresh)
         return obs, reader.everyone, first
 
+    def plain_view(self) -> Array:
+        """The observations of `view`, as `Reader.plainly` gives them."""
+        return self.reader.plainly(self._observations, self._infos, ())
+
     def current(self, index: int) -> Any:
         return self._observations[index]
 

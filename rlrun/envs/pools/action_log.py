@@ -15,7 +15,7 @@ MOST_BYTES = 32 * 2**20
 class ActionLog:
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         steps = min(MOST_STEPS, MOST_BYTES // (prod(shape) * np.dtype(dtype).itemsize))
-        self._steps = max(1, steps)
+        self._steps, self.dtype = max(1, steps), np.dtype(dtype)
         self._ring = np.empty((self._steps, *shape), dtype)
 
     def __len__(self) -> int:
@@ -26,6 +26,15 @@ class ActionLog:
         kept = self._ring[clock % self._steps, columns]
         kept[...] = action
         return kept
+
+    def record_all(self, clock: int, actions: Array) -> None:
+        """Every env's, for the steps from `clock` on."""
+        start = clock % self._steps
+        if start + len(actions) <= self._steps:
+            self._ring[start : start + len(actions)] = actions
+            return
+        for later, action in enumerate(actions):
+            self._ring[(clock + later) % self._steps] = action
 
     def between(self, start: int, end: int, columns: slice) -> Array | None:
         """None if the log no longer has them all."""

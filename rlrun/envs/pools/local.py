@@ -54,7 +54,7 @@ class LocalPool(EnvPool):
         self._seed_every = options.seed_every or 0
         if options.seed_every is None and emulator(envs[0]):
             self._seed_every = ALE_SEED_EVERY
-        self._clock = 0  # calls of `step`
+        self.clock = 0  # calls of `step`
         self._journal = Journal()
         self._endings: dict[int, Ending] = {}  # of the episodes that await their verdict
         self._running = False
@@ -80,7 +80,8 @@ class LocalPool(EnvPool):
 
     def _step(self, columns: slice, action: Array) -> Outcome:
         """Steps all envs, or in a replay one group, and resets those whose episode ended."""
-        action = self.begin_step(columns, action)
+        action = self.actions.record(self.clock, columns, action)
+        self.clock += 1
         try:
             outcome, ended = self.driver.step(columns, action, self.record_steps)
             if ended or self._endings:
@@ -91,11 +92,6 @@ class LocalPool(EnvPool):
             raise self.placed(fault) from None
         return outcome
 
-    def begin_step(self, columns: slice, action: Array) -> Array:
-        """Returns the action as it is logged."""
-        self._clock += 1
-        return self._actions.record(self._clock - 1, columns, action)
-
     def is_plain(self) -> bool:
         """Whether a `PlainSegment` may take the next steps."""
         is_watched = self._looks_left or self.record_steps
@@ -105,7 +101,7 @@ class LocalPool(EnvPool):
 
     def next_episodes(self, ended: Sequence[int]) -> Iterator[Episode]:
         """Gives the task's episodes that are over: a wrapper may end one that the task plays on."""
-        driver, clock, seeds = self.driver, self._clock, {}
+        driver, clock, seeds = self.driver, self.clock, {}
         for index in ended:
             self._endings[index] = self._episodes.ending(index, clock, *driver.last_infos(index))
             if driver.seeds_each_episode and clock - self._seeded_at[index] >= self._seed_every:
@@ -119,7 +115,7 @@ class LocalPool(EnvPool):
     def _start_afresh(self) -> None:
         groups = range(len(self.driver.groups))
         self._seeds = [self._draw_seed(group) for group in groups]  # of each one's last seeding
-        self._seeded_at = [self._clock for _ in groups]
+        self._seeded_at = [self.clock for _ in groups]
         for group in groups:
             self.driver.start(group, self._seeds[group])
 
@@ -142,7 +138,7 @@ class LocalPool(EnvPool):
         driver.attach(reader, self._episodes)
         self._watches = [ObservationWatch(layout) for layout in self.codec.observation_layouts]
         shape = (*reader.everyone.shape, self.spec.action.size)
-        self._actions = ActionLog(shape, self.codec.action_layouts[0].dtype)
+        self.actions = ActionLog(shape, self.codec.action_layouts[0].dtype)
 
     def _look(self) -> None:
         column = self._looks_left % len(self.ids)
@@ -177,10 +173,10 @@ class LocalPool(EnvPool):
         return {p: (seen[p], infos[p]) for p in np.flatnonzero(self.alive[column]).tolist()}
 
     def lengths(self) -> Array:
-        return self._clock - self._episodes.started
+        return self.clock - self._episodes.started
 
     def episode_so_far(self, column: int) -> Episode:
-        ending = self._episodes.ending(column, self._clock, *self.driver.last_infos(column))
+        ending = self._episodes.ending(column, self.clock, *self.driver.last_infos(column))
         ending.stated = {}  # a reused info may still hold the last episode's score
         return self._episodes.report(column, ending, self.driver.so_far(column))
 
@@ -196,7 +192,7 @@ class LocalPool(EnvPool):
     def _give(self, command: EnvCommand) -> list[Any]:
         with self.guard:
             results = [result for env in self.envs for result in command.apply_to_env(env)]
-        self._journal.add(command, self._clock, min(self._seeded_at))
+        self._journal.add(command, self.clock, min(self._seeded_at))
         return results
 
     def render(self) -> Array:
@@ -217,7 +213,7 @@ class LocalPool(EnvPool):
 
     def state_dict(self) -> State:
         groups = zip(self._seeded_at, self.driver.groups, strict=True)
-        actions = [self._actions.between(at, self._clock, columns) for at, columns in groups]
+        actions = [self.actions.between(at, self.clock, columns) for at, columns in groups]
         if self.driver.seeds_each_episode:  # stored without the axis of a group of one
             actions = [None if rows is None else rows[:, 0] for rows in actions]
         return {
@@ -227,16 +223,16 @@ class LocalPool(EnvPool):
             "actions": actions,
             "now": self._snapshot(),
             "statistics": list(map(reward_statistics.saved, self.envs)),
-            **self._journal.state_dict(self._clock),
+            **self._journal.state_dict(self.clock),
         }
 
     def load_state_dict(self, state: State) -> bool:
         lengths = [len(rows) for rows in state["actions"] if rows is not None]
-        self._clock = clock = max([self._clock, *lengths])
+        self.clock = clock = max([self.clock, *lengths])
         owed = self._journal.load(state, clock)[::-1]
         with self.guard, self._blaming():
             came_back = self._comes_back(state, owed)
-            self._clock, self._endings = clock, self._endings if came_back else {}
+            self.clock, self._endings = clock, self._endings if came_back else {}
             self._repeat(owed, clock)
             saved = dict(zip(state["ids"], state["streams"], strict=True))
             for number, generator in zip(self.ids, self._streams, strict=True):
@@ -257,11 +253,11 @@ class LocalPool(EnvPool):
 
     def _comes_back(self, state: State, owed: list[Entry]) -> bool:
         actions = state["actions"]
-        fits = all(rows is not None and len(rows) <= len(self._actions) for rows in actions)
+        fits = all(rows is not None and len(rows) <= len(self.actions) for rows in actions)
         if list(state["ids"]) != self.ids or not fits:
             return False
         self._seeds = list(state["seeds"])
-        self._seeded_at = [self._clock - len(rows) for rows in actions]
+        self._seeded_at = [self.clock - len(rows) for rows in actions]
         seeded_at = self._seeded_at.copy()
         try:
             self._replay(actions, owed)
@@ -277,7 +273,7 @@ class LocalPool(EnvPool):
     def _replay(self, actions: Sequence[Array], owed: list[Entry]) -> None:
         """Resets each group with its saved seed, and repeats its actions and the commands."""
         groups = list(zip(self.driver.groups, self._seeded_at, actions, strict=True))
-        end, self._endings = self._clock, {}
+        end, self._endings = self.clock, {}
         for clock in range(min(self._seeded_at), end + 1):
             self._repeat(owed, clock - 1)
             for group, (columns, seeded_at, _) in enumerate(groups):
@@ -289,7 +285,7 @@ class LocalPool(EnvPool):
             self._repeat(owed, clock)
             for columns, seeded_at, rows in groups:
                 if seeded_at <= clock:
-                    self._clock = clock
+                    self.clock = clock
                     self._step(columns, rows[clock - seeded_at])
         self.obs, self.alive, self.first = self.driver.view()
 

@@ -23,59 +23,61 @@ def plain_segment(envs: Envs, rows: int) -> "PlainSegment | None":
 
 
 class PlainSegment:
-    """The pool's own `obs` and `first` stand still until `finish`."""
+    """The pool's own `obs`, `first` and log of actions stand still until `finish`."""
 
     def __init__(self, pool: LocalPool, rows: int) -> None:
         assert isinstance(pool.driver, GymnasiumDriver)
-        self._pool, self._driver, self._row = pool, pool.driver, 0
+        self._pool, self._driver = pool, pool.driver
         now = pool.obs.leaves[0]
-        self.obs = Obs(now)  # what the next action answers; each step points it at another array
+        self.seen = now[:, 0]  # what the first action answers, with no agent axis
         self.events: list[Step | Episode] = []
-        self._next = np.empty((rows, *now.shape), now.dtype)
-        self._next_by_env = self._next[:, :, 0]
+        self._obs = np.empty((rows + 1, *now.shape), now.dtype)
+        self._obs[0] = now
         self._rewards: list[float] = []
-        self._terminated = np.zeros((rows, len(now), 1), bool)
-        self._truncated = np.zeros((rows, len(now), 1), bool)
-        self._first = np.zeros((rows + 1, len(now), 1), bool)
-        self._first[0] = pool.first
-        self._restarts = {0: now}  # the rows that do not go on from the last one's successor
+        # For each row on which episodes ended: which terminated, and what was seen before a reset.
+        self._ends: list[tuple[int, dict[int, bool], Array]] = []
 
-    def step(self, action: Array) -> None:
+    def step(self, row: int, action: Array) -> Array:
+        """Returns what the next action answers."""
         pool = self._pool
         try:
             if pool.is_tame:
-                self._step(pool, action)
-            else:
-                with pool.guard:
-                    self._step(pool, action)
+                return self._step(pool, row, action)
+            with pool.guard:
+                return self._step(pool, row, action)
         except EnvFault as fault:
             raise pool.placed(fault) from None
 
-    def _step(self, pool: LocalPool, action: Array) -> None:
-        driver, row = self._driver, self._row
-        self._row = row + 1
-        actions = driver.decode(pool.begin_step(ALL, action))
+    def _step(self, pool: LocalPool, row: int, action: Array) -> Array:
+        driver = self._driver
+        pool.clock += 1
+        actions = driver.decode(np.asarray(action, pool.actions.dtype))
         _, observations, rewards, infos, ended = driver.advance(ALL, actions)
-        self._next_by_env[row] = driver.reader.plainly(observations, infos, ended)
+        seen = driver.reader.plainly(observations, infos, ended)
         self._rewards += rewards
-        obs = self.obs
-        obs.leaves = (self._next[row],)
         if ended:
-            for index, is_terminated in ended.items():
-                (self._terminated if is_terminated else self._truncated)[row, index] = True
+            self._ends.append((row, ended, seen))
             self.events += pool.next_episodes(list(ended))
-            fresh, _, self._first[row + 1] = driver.view(obs)
-            obs.leaves, self._restarts[row + 1] = fresh.leaves, fresh.leaves[0]
+            seen = driver.plain_view()
+        self._obs[row + 1, :, 0] = seen
+        return seen
 
     def finish(self, action: Array, log_prob: Array) -> Batch:
-        pool, after, first = self._pool, self._next, self._first
-        pool.obs, pool.first = Obs(self.obs.leaves[0].copy()), first[-1].copy()
-        before = np.empty_like(after)
-        before[1:] = after[:-1]
-        self._restarts.pop(len(after), None)
-        for row, obs in self._restarts.items():
-            before[row] = obs
-        shape = self._terminated.shape
-        reward = np.array(self._rewards, np.float32).reshape(shape)
-        ends, valid = (self._terminated, self._truncated), np.ones(shape, bool)
-        return Batch(Obs(before), Obs(after), action, log_prob, reward, *ends, first[:-1], valid)
+        pool, seen = self._pool, self._obs
+        before, after = seen[:-1], seen[1:].copy()
+        rows, envs = after.shape[:2]
+        terminated = np.zeros((rows, envs, 1), bool)
+        truncated, first = terminated.copy(), terminated.copy()
+        valid, first[0], pool.first = ~terminated, pool.first, pool.driver.reader.nobody
+        for row, ended, last in self._ends:
+            after[row, :, 0] = last
+            if row + 1 == rows:
+                pool.first = pool.first.copy()
+            starts = first[row + 1] if row + 1 < rows else pool.first
+            for index, is_terminated in ended.items():
+                (terminated if is_terminated else truncated)[row, index] = starts[index] = True
+        pool.obs = Obs(seen[-1].copy())
+        pool.actions.record_all(pool.clock - rows, action)
+        reward = np.array(self._rewards, np.float32).reshape(rows, envs, 1)
+        flags = terminated, truncated, first, valid
+        return Batch(Obs(before), Obs(after), action, log_prob, reward, *flags)

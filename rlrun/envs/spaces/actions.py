@@ -88,8 +88,8 @@ class ActionLayout:
         return self.decode_many(np.asarray(row)[None])[0]
 
     def decode_many(self, rows: Array) -> list[Any]:
-        """The env's own action for each of the B rows, given as [B, A] or [B, 1, A]."""
-        if self._plain_start is not None and rows.dtype.kind == "i" and rows.shape[-1] == 1:
+        """The env's own action for each of the B rows, given as [B, A], [B, 1, A] or [B]."""
+        if self._plain_start is not None and rows.dtype.kind == "i" and rows.size == len(rows):
             actions: list[Any] = rows.ravel().tolist()
             return [a + self._plain_start for a in actions] if self._plain_start else actions
         rows = rows.reshape(len(rows), self.spec.size)
