@@ -22,8 +22,9 @@ _DYNAMO_SETTINGS = {
     "record_runtime_overhead": False,
     "use_numpy_random_stream": True,  # or torch's would stand in for it
 }
+_SIDE_EFFECTS = "side_effect_replay_policy"
 _DYNAMO_NAMES = (
-    *(f"config.{name}" for name in ("patch", *_DYNAMO_SETTINGS)),
+    *(f"config.{name}" for name in ("patch", _SIDE_EFFECTS, *_DYNAMO_SETTINGS)),
     "eval_frame._debug_get_cache_entry_list",
     "exc.TorchDynamoException",
     "exc.FailOnRecompileLimitHit",
@@ -160,14 +161,22 @@ class WholeGraph:
         function: Callable[..., Any],
         watch: Callable[[list[Dependency]], list[bool]],
         options: dict[str, Any],
+        backend: str | Callable[..., Any] = "inductor",
+        *,
+        is_pure: bool = False,
     ) -> None:
+        """A function that `is_pure` fails to compile if it changes any Python object."""
+
         def filter_guards(guards: Sequence[Any]) -> list[bool]:
             return watch([_as_dependency(guard) for guard in guards])
 
         # torch files graphs under their code object, and limits their number.
         self._function = FunctionType(function.__code__.replace(), function.__globals__)
         options = options | {"guard_filter_fn": filter_guards}
-        self._traced = torch.compile(self._function, fullgraph=True, options=options)
+        self._traced = torch.compile(
+            self._function, fullgraph=True, backend=backend, options=options
+        )
+        self._settings = _DYNAMO_SETTINGS | ({_SIDE_EFFECTS: "error"} if is_pure else {})
         self._graphs: list[tuple[Callable[[dict[str, Any]], bool], Callable[..., Any]]] = []
 
     def scope(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -183,7 +192,7 @@ class WholeGraph:
 
     def trace(self, **arguments: Any) -> Any:
         """Makes such a graph, and runs it."""
-        with torch._dynamo.config.patch(_DYNAMO_SETTINGS):  # they are the whole process's
+        with torch._dynamo.config.patch(self._settings):  # they are the whole process's
             result = self._traced(**arguments)
         code, names = self._function.__code__, self._function.__globals__
         self._graphs = [

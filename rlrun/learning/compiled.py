@@ -1,6 +1,8 @@
 """Runs the update step, and a pass of acting, through `torch.compile`, each as one graph."""
 
+import random
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import chain, count
 from types import FunctionType
@@ -8,18 +10,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, fx, nn
 
-from rlrun.core.batch import Batch, Obs
+from rlrun.core.batch import Array, Batch, Obs
 from rlrun.core.records import State
 from rlrun.core.torch_private import WholeGraph, failures_to_compile
 from rlrun.learning.algorithm import LossFunction, Now
 from rlrun.learning.moving import MovingNumbers, put_back
+from rlrun.learning.numpy_backend import as_float32, in_numpy
 from rlrun.learning.optimizer import Rates
 from rlrun.learning.tracing import Watcher
 from rlrun.models.model import Model
 from rlrun.models.unmodified import UNSET, Watch
 from rlrun.policies.acting import head_outputs
+from rlrun.policies.numpy_pass import NumPyPass
 
 Step = Callable[[LossFunction, Batch, Now, Rates], Any]
 _MAX_SHAPES, _MAX_KEYS = 4, 16
@@ -71,7 +75,7 @@ class Compiled:
             if len(self._graphs) == _MAX_KEYS:
                 raise NotCompilable("the model's modules, hooks or frozen parts keep changing")
             watcher = Watcher(self._moving)
-            self._graphs[key] = WholeGraph(self._function, watcher, self._options()), watcher
+            self._graphs[key] = self._whole_graph(watcher), watcher
         whole, watcher = self._graphs[key]
         self._moving.find_more(whole.scope(arguments))
         replaced = self._moving.as_tensors(whole.scope(arguments), self._device)
@@ -83,13 +87,14 @@ class Compiled:
             put_back(replaced)
             self._seconds += time.perf_counter() - started
 
-    def _options(self) -> dict[str, Any]:
-        return {
+    def _whole_graph(self, watcher: Watcher) -> WholeGraph:
+        options = {
             "cpp_wrapper": self._device.type == "cpu",  # on a GPU it would need the CUDA toolkit
             "cpp.use_decompose_tanh": True,
             "fallback_random": True,  # so that dropout draws what it draws uncompiled
             "size_asserts": False,  # the inputs have been checked, and parameters keep their shapes
         }
+        return WholeGraph(self._function, watcher, options)
 
 
 class CompiledStep(Compiled):
@@ -161,3 +166,66 @@ class CompiledActing(Compiled):
             except NotCompilable:  # the update step meets the same code, and names it
                 self._envs = None
         return head_outputs(model, role, obs, carry)
+
+
+class TranslatedChain(Compiled):
+    """A chain of layers with some of the user's, as one NumPy function on views of its weights.
+
+    Running the graph computes nothing. It gives that function, which is right until the weights
+    move in memory, or something changes that the layers read.
+    """
+
+    def __init__(self, envs: int) -> None:
+        super().__init__(_through, torch.device("cpu"))
+        self._envs: int | None = envs
+        self._example = torch.empty(0)
+
+    def __call__(
+        self, chain: NumPyPass, envs: int, version: int
+    ) -> Callable[[Array], Array] | None:
+        """None if the layers must be called as they are."""
+        if envs != self._envs:
+            return None
+        if self._example.shape != (shape := chain.input_shape(envs)):
+            self._example = torch.zeros(shape)
+        with torch.inference_mode():
+            try:
+                function = self.run(version, layers=chain.layers[0], x=self._example)
+            except NotCompilable:
+                function = None
+        if not callable(function):
+            self._envs = function = None
+        return function  # type: ignore[no-any-return]
+
+    def _trace(self, key: Any, arguments: dict[str, Any]) -> Any:
+        """A draw from Python's `random` would be an input of the graph, and so be made once."""
+        before = random.getstate()
+        with warnings.catch_warnings(action="ignore"):  # the update step names what is untraceable
+            function = super()._trace(key, arguments)
+        has_drawn = random.getstate() != before
+        random.setstate(before)
+        return None if has_drawn else function
+
+    def _whole_graph(self, watcher: Watcher) -> WholeGraph:
+        return WholeGraph(self._function, watcher, {}, self._backend, is_pure=True)
+
+    def _backend(self, traced: fx.GraphModule, *_: Any, **__: Any) -> Callable[..., list[Any]]:
+        made: list[Any] = []  # at the first call: tracing it here would disturb Dynamo's own trace
+
+        def bind(*inputs: Tensor) -> list[Any]:
+            if not made:
+                made.append(in_numpy(traced, inputs))
+            function, is_example = made[0], [x is self._example for x in inputs]
+            if function is None or not any(is_example):
+                return [None]
+            arrays, place = list(map(as_float32, inputs)), is_example.index(True)
+            before, after = arrays[:place], arrays[place + 1 :]
+            return [lambda x: function(*before, x, *after)]
+
+        return bind
+
+
+def _through(layers: list[nn.Module], x: Tensor) -> Tensor:
+    for layer in layers:
+        x = layer(x)
+    return x

@@ -13,7 +13,13 @@ from rlrun.core.errors import RunError
 from rlrun.core.metrics import Metrics
 from rlrun.core.records import State, Update
 from rlrun.learning.algorithm import Algorithm, LossFunction, Now
-from rlrun.learning.compiled import CompiledActing, CompiledStep, NotCompilable
+from rlrun.learning.compiled import (
+    Compiled,
+    CompiledActing,
+    CompiledStep,
+    NotCompilable,
+    TranslatedChain,
+)
 from rlrun.learning.optimizer import Gradients, Optimizer, Rates, unoptimized
 
 log = logging.getLogger("rlrun")
@@ -45,14 +51,15 @@ class UpdateStep:
         self.reads_at_once = algorithm.device.type == "cpu"  # reading a number waits for a GPU
         self._unread: list[tuple[list[str], Tensor]] = []
         self._latest: dict[str, float] = {}
-        self._graphs: dict[str, CompiledStep | CompiledActing] = {}
+        self._graphs: dict[str, Compiled] = {}
 
     def compile(self) -> None:
         self.compiled = self._graphs["step"] = CompiledStep(self._step, self.algorithm.model)
 
     def compile_acting(self, envs: int) -> None:
         acting = self._graphs["acting"] = CompiledActing(envs)
-        self.algorithm.policy.use_compiled(acting)
+        chain = self._graphs["chain"] = TranslatedChain(envs)
+        self.algorithm.policy.use_compiled(acting, chain)
 
     def __call__(self, loss: LossFunction, batch: Batch) -> Update:
         if not self._has_begun:  # by now the callbacks have made and added their networks
@@ -97,7 +104,7 @@ class UpdateStep:
                 self._check_and_log(names, numbers)
 
     def seconds_compiling(self) -> dict[str, float]:
-        """Since the last call: for the `step`, and for `acting`."""
+        """Since the last call: for the `step`, and under other names for acting."""
         return {name: graphs.seconds_compiling() for name, graphs in self._graphs.items()}
 
     def state_dict(self) -> State:

@@ -4,7 +4,7 @@ Acting runs such a chain in NumPy. Uncompiled learning runs it here as a list of
 the calls and reshapes between a network's parts cost as much as its small products do.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from torch import Tensor, nn
 
@@ -17,8 +17,12 @@ _KNOWN = (nn.Linear, nn.LayerNorm, nn.Tanh, nn.ReLU)
 
 def chain_of(networks: Sequence[Network]) -> list[nn.Module] | None:
     """The layers of a role's trunk and of its own network, in the order in which they run."""
-    layers = [layer for network in networks for layer in _layers(network)]
+    layers = layers_in(networks)
     return None if any(isinstance(layer, Network) for layer in layers) else layers
+
+
+def layers_in(parts: Iterable[nn.Module | None]) -> list[nn.Module]:
+    return [layer for part in parts if part is not None for layer in _layers(part)]
 
 
 def is_known(layer: nn.Module) -> bool:
@@ -42,8 +46,7 @@ class TorchChain:
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
     """What cannot be taken apart is given whole."""
     if isinstance(module, Network) and is_exactly(module, Network) and module.is_chain():
-        for part in (module.encoder, module.hidden, getattr(module, "head", None)):
-            yield from () if part is None else _layers(part)
+        yield from layers_in([module.encoder, module.hidden, getattr(module, "head", None)])
     elif is_exactly(module, Layers) or is_exactly(module, nn.Sequential):
         layers = [x for layer in module for x in _layers(layer)]  # type: ignore[attr-defined]
         # Unknown layers may pass each other anything, so they stay together.

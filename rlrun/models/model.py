@@ -249,6 +249,11 @@ class Model(nn.Module):
         """False for a central critic without the state, as in a loaded agent."""
         return obs.state is not None or not self._sources[self.trunk_of.get(role, role)].state
 
+    def sees_as_actor(self, owner: str) -> bool:
+        """Whether a network's input is the observation and any agent id, and nothing else."""
+        sources = self._sources[owner]
+        return sources.obs and not sources.state and sources.ids == (self.agent_ids is not None)
+
     @property
     def keeps_statistics(self) -> bool:
         has_own = self.learns_in_eval_mode and self.modes.refresh(self).has_buffers

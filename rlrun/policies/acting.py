@@ -15,8 +15,11 @@ from rlrun.core.batch import Array, Obs
 from rlrun.models.calling import Observed, Output
 from rlrun.models.model import Model
 from rlrun.models.unmodified import UNSET, Watch
-from rlrun.policies.numpy_pass import NumPyPass, numpy_pass
+from rlrun.policies.numpy_memory import NumPyMemory, numpy_memory
+from rlrun.policies.numpy_pass import NumPyPass, Step, numpy_pass
 
+# A chain with the user's layers as one NumPy function, for so many envs and a version of the model.
+Translate = Callable[[NumPyPass, int, int], Step | None]
 _FEW_MODULES = 6  # calling more than this costs more than entering a compiled graph
 
 
@@ -38,12 +41,14 @@ def head_outputs(
 class FastPath:
     """`head_outputs` for NumPy arrays that lead with `[B, N]`.
 
-    A chain of layers on the CPU is translated to NumPy. Any other network runs in torch.
+    On the CPU, a chain of layers is translated to NumPy, with any built-in LSTM or GRU in front of
+    it. Any other network runs in torch.
     """
 
     def __init__(self, model: Model, role: str | None) -> None:
         self.model, self.role = model, role
         self.compiled: Callable[..., Any] | None = None  # `head_outputs` as one graph
+        self.translate: Translate | None = None
         self._watch, self._version = UNSET, 0
         self._applies = False
         self._numpy: NumPyPass | None = None
@@ -53,22 +58,26 @@ class FastPath:
         if self._watch.changed() or (self._numpy is not None and self._numpy.is_stale()):
             model, role = self.model, self.role
             model.modes.refresh(model)
-            owners = [] if role is None else [role, model.trunk_of[role]]
+            owners = [] if role is None else {role, model.trunk_of[role], *model.carry_columns}
             parts = [model.get_submodule(name) for name in owners] + [model.normalizer]
             modules = [model, *(x for part in parts if part for x in part.modules())]
             self._watch, self._version = Watch(modules, attributes=True), self._version + 1
             self._device, self._applies = model.device, model.is_unmodified()
             in_numpy = self._applies and self._device.type == "cpu"
-            self._numpy = numpy_pass(model, role) if role and in_numpy else None
+            self._numpy = None
+            if role and in_numpy:
+                self._numpy = numpy_pass(model, role) or numpy_memory(model, role)
         return self._applies
 
-    def chain(self) -> NumPyPass | None:
+    def chain(self, envs: int) -> NumPyPass | None:
         """If the model now acts as a chain of layers."""
-        return self._chain() if self.applies() else None
+        return self._chain(envs) if self.applies() else None
 
     def __call__(self, obs: Obs, carry: Array) -> tuple[Array, Array]:
         """The head's outputs `[B, N, outputs]`, and the carry after this step."""
-        if (chain := self._chain()) is None:
+        if isinstance(self._numpy, NumPyMemory):
+            return self._numpy.step(obs.local, carry)
+        if (chain := self._chain(len(obs.leaves[0]))) is None:
             return self._in_torch(self.role, obs, carry)
         return chain.run(obs.local), None if carry is None else self.advance(obs, carry)
 
@@ -84,11 +93,16 @@ class FastPath:
         tensors = obs.map(lambda x: torch.from_numpy(x[None].copy()).to(device))
         return tensors, None if carry is None else torch.from_numpy(carry[None]).to(device)
 
-    def _chain(self) -> NumPyPass | None:
+    def _chain(self, envs: int) -> NumPyPass | None:
         chain = self._numpy
-        if chain is None or (self.compiled is not None and chain.modules_in_torch > _FEW_MODULES):
+        if chain is None or not chain.modules_in_torch:
+            return chain
+        if not self._is_ready():
             return None
-        return None if chain.modules_in_torch and not self._is_ready() else chain
+        translate = self.translate if len(chain.layers) == 1 else None
+        if translate and (function := translate(chain, envs, self._version)):
+            return chain.as_one_step(function)
+        return chain if self.compiled is None or chain.modules_in_torch <= _FEW_MODULES else None
 
     def _is_ready(self) -> bool:
         """Without attention, a model at rest needs no setting up for a pass with no gradient."""

@@ -2,7 +2,7 @@
 one, to NumPy on views of the very weights that the learner updates. Any other module in the chain
 is called as it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,35 +16,55 @@ from rlrun.models.normalizer import Normalizer
 from rlrun.models.unmodified import is_exactly
 
 Step = Callable[[Array], Array]
-_ZERO = np.zeros((), np.float32)  # converting a Python 0 takes longer than the operation
+# Converting a Python number takes longer than the operation.
+ZERO, _HALF = np.array(0, np.float32), np.array(0.5, np.float32)
 
 
 class NumPyPass:
-    def __init__(self, model: Model, networks: list[list[nn.Module]]) -> None:
+    def __init__(
+        self, model: Model, networks: list[list[nn.Module]], also_viewed: Sequence[nn.Module] = ()
+    ) -> None:
+        """There is one network for all the agents, or one for each."""
         self._standardize = numpy_standardizer(model.normalizer)
         self._ids = None if model.agent_ids is None else model.agent_ids.numpy()
-        self._networks = list(map(_steps, networks))
+        self.layers, self._networks = networks, list(map(_steps, networks))
+        self._agents, self._size = len(model.spec.agents), model.spec.obs.vector_size
         layers = [layer for network in networks for layer in network]
         self.modules_in_torch = sum(1 for x in layers if not is_known(x) for _ in x.modules())
-        self._viewed: list[Tensor] = [w for x in layers if is_known(x) for w in x.parameters()]
+        viewed = [*filter(is_known, layers), *also_viewed]
+        self._viewed: list[Tensor] = [weight for x in viewed for weight in x.parameters()]
         self._places = list(map(Tensor.data_ptr, self._viewed))
 
     def is_stale(self) -> bool:
         return self._places != list(map(Tensor.data_ptr, self._viewed))
 
+    def input_shape(self, envs: int) -> tuple[int, int]:
+        """Of a network that all agents share."""
+        return envs * self._agents, self._size + (0 if self._ids is None else self._agents)
+
+    def as_one_step(self, step: Step) -> "NumPyPass":
+        """The same pass, with `step` for all the layers of its one network."""
+        same = object.__new__(NumPyPass)
+        vars(same).update(vars(self), _networks=[[step]])
+        return same
+
     def run(self, local: Array) -> Array:
-        x = self._standardize(local)
+        x = self.inputs(local)
         envs, agents, _ = x.shape
-        if self._ids is not None:
-            x = with_agent_ids(x, self._ids)
         if len(self._networks) > 1:
-            return np.stack([_run(x[:, i], steps) for i, steps in enumerate(self._networks)], 1)
-        return _run(x.reshape(envs * agents, -1), self._networks[0]).reshape(envs, agents, -1)
+            return np.stack([self.through(x[:, agent], agent) for agent in range(agents)], 1)
+        return self.through(x.reshape(envs * agents, -1)).reshape(envs, agents, -1)
 
     def of_one_agent(self, x: Array) -> Array:
         """`run` with no agent axis."""
-        x = self._standardize(x)
-        for step in self._networks[0]:
+        return self.through(self._standardize(x))
+
+    def inputs(self, local: Array) -> Array:
+        x = self._standardize(local)
+        return x if self._ids is None else with_agent_ids(x, self._ids)
+
+    def through(self, x: Array, network: int = 0) -> Array:
+        for step in self._networks[network]:
             x = step(x)
         return x
 
@@ -59,8 +79,11 @@ def numpy_pass(model: Model, role: str) -> NumPyPass | None:
     found = list(map(chain_of, zip(*(model.roles[owner] for owner in owners), strict=True)))
     networks = [layers for layers in found if layers is not None]
     is_chain = len(networks) == len(found)
-    is_scaled_as_usual = model.normalizer is None or is_exactly(model.normalizer, Normalizer)
-    return NumPyPass(model, networks) if is_chain and is_scaled_as_usual else None
+    return NumPyPass(model, networks) if is_chain and is_scaled_as_usual(model) else None
+
+
+def is_scaled_as_usual(model: Model) -> bool:
+    return model.normalizer is None or is_exactly(model.normalizer, Normalizer)
 
 
 def numpy_standardizer(normalizer: Normalizer | None) -> Step:
@@ -96,18 +119,17 @@ def _in_torch(layer: nn.Module) -> Step:
     return step
 
 
-def _run(x: Array, steps: list[Step]) -> Array:
-    for step in steps:
-        x = step(x)
-    return x
-
-
 def _view(weight: Tensor | None, otherwise: float) -> Array:
     return np.float32(otherwise) if weight is None else weight.detach().numpy()
 
 
-def _linear(layer: nn.Linear) -> Step:
-    weight, bias = _view(layer.weight, 1).T, _view(layer.bias, 0).reshape(1, -1)
+def sigmoid(x: Array) -> Array:
+    return _HALF + _HALF * np.tanh(_HALF * x)  # which cannot overflow
+
+
+def product(weights: Tensor, biases: Tensor | None) -> Step:
+    """`nn.functional.linear`"""
+    weight, bias = _view(weights, 1).T, _view(biases, 0).reshape(1, -1)
 
     def step(x: Array) -> Array:
         x = x.dot(weight)
@@ -129,8 +151,8 @@ def _layer_norm(layer: nn.LayerNorm) -> Step:
 
 
 _STEPS: dict[type, Callable[[Any], Step]] = {
-    nn.Linear: _linear,
+    nn.Linear: lambda layer: product(layer.weight, layer.bias),
     nn.LayerNorm: _layer_norm,
     nn.Tanh: lambda _: lambda x: np.tanh(x, out=x),
-    nn.ReLU: lambda _: lambda x: np.maximum(x, _ZERO, out=x),
+    nn.ReLU: lambda _: lambda x: np.maximum(x, ZERO, out=x),
 }

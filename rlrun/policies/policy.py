@@ -16,7 +16,7 @@ from rlrun.core.records import State
 from rlrun.models.calling import ModelError
 from rlrun.models.model import Model, Output
 from rlrun.models.unmodified import overrides_nothing
-from rlrun.policies.acting import FastPath, as_array, head_outputs, whole_output
+from rlrun.policies.acting import FastPath, Translate, as_array, head_outputs, whole_output
 from rlrun.policies.choices import Choices, Scores
 from rlrun.policies.sampling import Rng
 
@@ -51,7 +51,7 @@ class Policy(ABC):
     def for_rollout(self, rows: int, envs: int, rng: Rng) -> Choices:
         """`act` on flat observations with no memory, for as long as the model stays as it is."""
         is_usual = self._keeps(Policy.act) and not self.explores_by_features
-        if not (is_usual and (chain := self._fast.chain())):
+        if not (is_usual and (chain := self._fast.chain(envs))):
             return Choices(lambda obs: self.act(obs, None, rng)[:2])
         choose, scores, run = self.choose, self.model.scores, chain.of_one_agent
         return self._choices(lambda x: scores(run(x)), rows, envs, rng) or Choices(
@@ -114,9 +114,9 @@ class Policy(ABC):
         else:
             self.notes[name] = value
 
-    def use_compiled(self, compiled: Callable[..., Any]) -> None:
-        """Where acting needs torch, this takes the place of `head_outputs`."""
-        self._fast.compiled = compiled
+    def use_compiled(self, compiled: Callable[..., Any], translate: Translate) -> None:
+        """Where acting needs torch, `translate` is tried, and `compiled` is `head_outputs`."""
+        self._fast.compiled, self._fast.translate = compiled, translate
 
     def blank_carry(self, envs: int) -> Array:
         size, agents = self.model.carry_size, len(self.model.spec.agents)

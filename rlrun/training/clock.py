@@ -26,9 +26,10 @@ class Clock:
 
     def add_round(self, rollout: Rollout, learning: float, compiling: Mapping[str, float]) -> None:
         self._parts["env"] += rollout.env_seconds
-        self._parts["acting"] += rollout.acting_seconds - compiling.get("acting", 0.0)
-        self._parts["learning"] += learning - compiling.get("step", 0.0)
-        self._banked -= sum(compiling.values())
+        in_all, for_step = sum(compiling.values()), compiling.get("step", 0.0)
+        self._parts["acting"] += rollout.acting_seconds - (in_all - for_step)
+        self._parts["learning"] += learning - for_step
+        self._banked -= in_all
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:

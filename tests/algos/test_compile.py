@@ -36,8 +36,9 @@ def graphs(monkeypatch):
         return graph.forward
 
     def compile_to_python(function, *, options, **settings):
-        guards = {"guard_filter_fn": options["guard_filter_fn"]}
-        return real(function, backend=backend, options=guards, **settings)
+        if settings["backend"] == "inductor":
+            settings["backend"] = backend
+        return real(function, options={"guard_filter_fn": options["guard_filter_fn"]}, **settings)
 
     monkeypatch.setattr(torch, "compile", compile_to_python)
     return traced
@@ -107,13 +108,19 @@ def test_own_modules_and_memory_are_compiled_for_learning_and_for_acting(graphs)
 
 
 class Deep(nn.Sequential):
-    def __init__(self, space, depth):
+    def __init__(self, space, depth, last):
         super().__init__(*(Encoder(Box(-1, 1, (8,)) if i else space) for i in range(depth)))
+        self.append(getattr(nn, last)())
 
 
-@pytest.mark.parametrize(("depth", "expected"), [(1, 1), (4, 2)])
-def test_only_a_long_chain_of_own_modules_acts_through_a_graph(graphs, depth, expected):
-    both_ways("a2c", Noise, {"model.encoder": {"_target_": name_of(Deep), "depth": depth}}, 4)
+@pytest.mark.parametrize(
+    ("depth", "last", "expected"), [(1, "GELU", 1), (4, "GELU", 2), (4, "SiLU", 1)]
+)
+def test_only_a_long_chain_that_numpy_cannot_run_acts_through_a_graph(
+    graphs, depth, last, expected
+):
+    encoder = {"_target_": name_of(Deep), "depth": depth, "last": last}
+    both_ways("a2c", Noise, {"model.encoder": encoder}, 4)
     assert len(graphs) == expected
 
 

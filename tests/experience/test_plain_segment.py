@@ -68,6 +68,8 @@ def both_ways(monkeypatch):
         ("ppo", Walk, IMAGES),
         ("ppo", "Pendulum-v1", {"model.sde": True}),
         ("dqn", "CartPole-v1", {"num_envs": 1}),
+        ("dqn", Walk, {"algo.epsilon": 0.2, "algo.epsilon_end": None, "algo.dueling": True}),
+        ("a2c", Walk, {"num_envs": 100}),
         ("sac", "Pendulum-v1", {}),
         ("impala_softmax", Walk, {}),
     ],

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rlrun.core.batch import Obs
 from rlrun.core.spec import ActionSpec
 from rlrun.policies import sampling
+from rlrun.policies.numpy_memory import NumPyMemory
 from tests.cases.toys import Noise, Secret, Spaces
 from tests.harness import ALGOS, POLICY_GRADIENT, SEED, action_kind, start
 
@@ -103,3 +104,33 @@ def test_an_agent_is_greedy_unless_asked(algo):
     agent, obs = start(algo, Noise, actions=action_kind(algo)).agent(), np.zeros(3, np.float32)
     assert len({str(agent.act(obs)) for _ in range(40)}) == 1
     assert len({str(agent.act(obs, greedy=False)) for _ in range(40)}) > 1
+
+
+@pytest.mark.parametrize(
+    ("env", "words", "in_numpy"),
+    [
+        (Noise, ["model=lstm"], True),
+        (Noise, ["model=gru", "model.vf_share_layers=true", "model.layer_norm=true"], True),
+        (Secret, ["model=lstm", "model.critic.cell=gru", "model.normalize=true"], True),
+        (Noise, ["model=gru", "model.activation=gelu"], False),
+        (Secret, ["model=lstm", "critic=central"], False),
+    ],
+)
+def test_a_step_with_memory_gives_what_the_model_does(env, words, in_numpy):
+    started = start("ppo", env, {}, *words).scramble().rounds(1)
+    batch, fast = started.collect(), started.policy._fast
+    cell = started.model.roles[started.model.trunk_of["critic"]][0].cell
+    moved = torch.randn_like(cell.rnn.bias_hh_l0)
+    changes = [
+        lambda: None,
+        lambda: setattr(cell.rnn.bias_hh_l0, "data", moved),
+        lambda: cell.register_forward_hook(lambda module, given, result: (result[0], -result[1])),
+    ]
+    for change in changes:
+        change()
+        assert fast.applies()
+        assert isinstance(fast._numpy, NumPyMemory) == (in_numpy and change is not changes[-1])
+        given = batch.obs[3], batch.carry[3]
+        expected = started.model.step("actor", *fast.tensors(*given))
+        for array, tensor in zip(fast(*given), expected, strict=True):
+            close(array, tensor[0])
