@@ -6,15 +6,12 @@ from pathlib import Path
 
 from rlrun.cli import finding
 from rlrun.cli.arguments import Parser, add_config_arguments, config_arguments
-from rlrun.config.command_options import command_options
 from rlrun.config.compose import compose
 from rlrun.config.composition import default_experiment
 from rlrun.config.overrides import parse_overrides
 from rlrun.core.errors import Refusal
-from rlrun.core.keys import Count
 from rlrun.system import endings
 from rlrun.system.text import printable
-from rlrun.training.keys import CheckpointChoice
 
 
 def check(arguments: list[str]) -> int:
@@ -77,6 +74,10 @@ def evaluate(arguments: list[str]) -> int:
 def export(arguments: list[str]) -> int:
     description = "Write policy.onnx into the run folder, and log an MLflow model."
     given = _parse_run("export", description, "checkpoint=best or checkpoint=STEP", arguments)
+    from rlrun.config.command_options import command_options
+    from rlrun.core.keys import Count
+    from rlrun.training.keys import CheckpointChoice
+
     kinds = {"checkpoint": CheckpointChoice, "max_items": Count, "max_edges": Count}
     options = command_options("export", given.options, kinds)
     from rlrun.runs.export import export

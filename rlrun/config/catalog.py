@@ -231,3 +231,11 @@ def built_in_options(group: str) -> dict[str, Tree]:
         option: merged(layer.values for layer in catalog.choose({group: option})[1])
         for option in catalog.options(group)
     }
+
+
+@functools.cache
+def is_in_a_built_in_file(word: str) -> bool:
+    """As a whole word, anywhere in its name or its text."""
+    pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+    texts = (f"{path.stem} {path.read_text('utf-8')}" for path in CONF.rglob("*.yaml"))
+    return any(map(pattern.search, texts))

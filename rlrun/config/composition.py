@@ -8,7 +8,6 @@ from pathlib import Path
 
 from hydra.core.utils import env_override
 
-from rlrun.config.checking import check
 from rlrun.config.choosing import select
 from rlrun.config.interpolation import AS_TEXT, escaped, resolved
 from rlrun.config.merging import Merge
@@ -55,9 +54,11 @@ def composition(
     run_dir = values.pop("hydra")["run"]["dir"]
     values["callbacks"] = values.pop("callbacks")  # last, where a reader expects it
     environment = _environment(request, values, facts)
+    from rlrun.config.checking import check  # a typo is refused without pydantic
+
     with env_override(environment):  # a part may read it as it is imported
         resumable = check(values, merge, own_code=own_code)
-    from rlrun.core.schedule import settle_schedules  # a typo is refused without NumPy
+    from rlrun.core.schedule import settle_schedules  # and without NumPy
 
     settled = settle_schedules(values["algo"], merge.by_source("algo"))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rlrun.config.catalog import GROUPS, Catalog, Layer, built_in_options
+from rlrun.config.catalog import GROUPS, Catalog, Layer, built_in_options, is_in_a_built_in_file
 from rlrun.config.tree import (
     ABSENT,
     Key,
@@ -88,6 +88,8 @@ class KeySchema:
             return [key[1]] if key[1] in self.catalog.options(group) else []
         if len(key) > 2 and group != "callbacks" and lookup(self.values, key[:2]) is ABSENT:
             key = key[:2]  # which may hold a class, with any arguments
+        if not is_in_a_built_in_file(str(key[1])):  # composing every option takes a second
+            return []
         options = built_in_options(group).items()
         return [option for option, values in options if lookup(values, key) is not ABSENT]
 

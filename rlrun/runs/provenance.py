@@ -104,9 +104,11 @@ def warn_of_changed_code(folder: Path, known: Sequence[str] = ()) -> bool:
 
 def _changed_files(folder: Path) -> list[str]:
     """Those of the run's latest copy that differ now, where they are imported or lie here."""
-    copy, modules, changed = _latest_copy(folder), imported_files(), []
-    for then in sorted(copy.rglob("*.py")) if copy else []:
-        name = then.relative_to(copy or "").as_posix()
+    if (copy := _latest_copy(folder)) is None:
+        return []
+    modules, changed = imported_files(), []
+    for then in sorted(copy.rglob("*.py")):
+        name = then.relative_to(copy).as_posix()
         with suppress(OSError):
             now = modules.get(name, Path(name)).read_bytes()
             if now.splitlines() != then.read_bytes().splitlines():

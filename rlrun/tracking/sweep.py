@@ -17,6 +17,7 @@ log = logging.getLogger("rlrun")
 def import_sql_store() -> None:
     """MLflow takes a second for this at its first connection. Forks of this process do not."""
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+    import sqlalchemy.dialects.sqlite  # noqa: F401
     from sqlalchemy.orm import configure_mappers
 
     configure_mappers()

@@ -55,7 +55,8 @@ def checked_out(commit, folder):
     source = Path(tempfile.mkdtemp(dir=folder)).absolute()
     run(["git", "archive", f"--output={source}.tar", commit, "rlrun", "conf"], SOURCE, cores=1)
     run(["tar", "-xf", f"{source}.tar"], source, cores=1)
-    compileall.compile_dir(source, quiet=1)  # as an installer does
+    for package in (source, SOURCE):  # as an installer does, and PYTHONDONTWRITEBYTECODE would not
+        compileall.compile_dir(package / "rlrun", quiet=1)
     (source / "own").mkdir()  # to run in, since its MLflow store must be its own
     return source
 
