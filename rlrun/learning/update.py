@@ -13,13 +13,8 @@ from rlrun.core.errors import RunError
 from rlrun.core.metrics import Metrics
 from rlrun.core.records import State, Update
 from rlrun.learning.algorithm import Algorithm, LossFunction, Now
-from rlrun.learning.compiled import (
-    Compiled,
-    CompiledActing,
-    CompiledStep,
-    NotCompilable,
-    TranslatedChain,
-)
+from rlrun.learning.compiled import Compiled, CompiledStep, NotCompilable
+from rlrun.learning.compiled_acting import CompiledActing, TranslatedChain
 from rlrun.learning.optimizer import Gradients, Optimizer, Rates, unoptimized
 
 log = logging.getLogger("rlrun")

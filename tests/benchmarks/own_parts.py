@@ -1,4 +1,4 @@
-"""Compiled PPO with one part of a user's, of about the cost of the built-in one that it replaces.
+"""PPO with one part of a user's, of about the cost of the built-in one that it replaces.
 
 python -m tests.benchmarks.own_parts ROUNDS
 
@@ -54,13 +54,15 @@ class SmallBiases(rlrun.Callback):
         return {"biases": rlrun.Weighted(run.model.actor[0].head.bias.square().sum(), 1e-3)}
 
 
-def compiled_loop(part, stack):
-    words = f"{WORKLOADS['ppo'].overrides} ~tuned total_steps=1e9 compile=true threads=1 {part}"
+def started_loop(part, compiled, stack):
+    words = (
+        f"{WORKLOADS['ppo'].overrides} ~tuned total_steps=1e9 compile={compiled} threads=1 {part}"
+    )
     overrides = {word.partition("=")[0]: word for word in words.split()}
     loop = build(compose(list(overrides.values())), stack).loop
     loop.hooks.call("on_run_start")
     loop.round()
-    assert loop.learner.metrics()["learner/compiled"]
+    assert loop.learner.metrics()["learner/compiled"] == compiled
     return loop
 
 
@@ -70,10 +72,15 @@ def timed_round(loop):
     return perf_counter() - started
 
 
-if __name__ == "__main__":
+def shares(compiled, rounds):
     with torch_settings(), ExitStack() as stack:
-        loops = {name: compiled_loop(part, stack) for name, part in PARTS.items()}
-        turns = [{x: timed_round(loops[x]) for x in loops} for _ in range(int(sys.argv[1]))]
+        loops = {name: started_loop(part, compiled, stack) for name, part in PARTS.items()}
+        turns = [{x: timed_round(loops[x]) for x in loops} for _ in range(rounds)]
     for name in list(PARTS)[1:]:
         low, middle, high = quantiles(turn["built-in"] / turn[name] for turn in turns)
-        print(f"{name}: {middle:.0%} (quartiles {low:.0%} and {high:.0%})")
+        yield f"{name} {middle:.0%} (quartiles {low:.0%} and {high:.0%})"
+
+
+if __name__ == "__main__":
+    for choice in (False, True):
+        print(f"compile={choice}:", "; ".join(shares(choice, int(sys.argv[1]))))
