@@ -53,6 +53,10 @@ class FastPath:
         self._applies = False
         self._numpy: NumPyPass | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Graphs cannot be copied, so a copy of the policy acts without them."""
+        return vars(self) | {"compiled": None, "translate": None}
+
     def applies(self) -> bool:
         """Chooses how the model acts, anew whenever it has changed or its weights have moved."""
         if self._watch.changed() or (self._numpy is not None and self._numpy.is_stale()):

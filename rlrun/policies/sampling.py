@@ -10,7 +10,6 @@ from rlrun.core.distributions import ILLEGAL, LOG_SQRT_2PI
 from rlrun.core.spec import ActionSpec
 
 Rng = np.random.Generator | None
-_FEW = 256
 
 
 def mask_illegal(scores: Array, mask: Array) -> Array:
@@ -20,9 +19,6 @@ def mask_illegal(scores: Array, mask: Array) -> Array:
 def log_softmax(logits: Array, mask: Array) -> Array:
     if mask is not None:
         logits = np.where(mask, logits, ILLEGAL)
-    # One call, which is slow for each element. A rollout's steps round as each does alone.
-    if prod(logits.shape[-3:]) <= _FEW:
-        return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
     shifted = logits - np.maximum.reduce(logits, -1, keepdims=True)
     return shifted - np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
 

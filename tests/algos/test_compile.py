@@ -242,6 +242,17 @@ def test_a_function_or_a_method_that_is_replaced_late_is_noticed(graphs, monkeyp
     assert is_compiled(run)
 
 
+def test_a_run_whose_own_encoder_acts_in_numpy_resumes_exactly(graphs, workdir):
+    copy_empty_store(workdir / "outputs")
+    words = f"algo=a2c ~tuned algo.lr_end=null model.encoder._target_={name_of(Encoder)} num_envs=2"
+    words = [*words.split(), "compile=true", "eval.every=0", "eval.episodes=1"]
+    whole = rlrun.train([*words, "total_steps=1200"])
+    half = rlrun.train([*words, "total_steps=600"])
+    resumed = rlrun.resume(half.run_dir, ["total_steps=1200"])
+    weights = [list(rlrun.load(one.run_dir).model.parameters()) for one in (whole, resumed)]
+    assert_close(*weights, atol=0, rtol=0)
+
+
 def test_generated_code_matches_eager_and_resumes(workdir, monkeypatch):
     # Inductor reads CXX as it is imported, which an earlier test may have done.
     compiler = "clang++" if sys.platform == "darwin" else "g++"

@@ -134,7 +134,7 @@ def spread(numbers, form):
 def workload_rows(name, options, folder):
     workload, rows = WORKLOADS[name], []
     contenders = contenders_for(name, options, folder)
-    for _ in range(options.repeats):
+    for _ in range(options.repeats or workload.repeats):
         for contender in contenders.values():
             contender.take_turn(options.seconds)
     for contender in contenders.values():
@@ -164,7 +164,7 @@ def workload_rows(name, options, folder):
 
 
 def own_parts_row(options, folder):
-    command = [sys.executable, "-m", "tests.benchmarks.own_parts", 5 * options.repeats]
+    command = [sys.executable, "-m", "tests.benchmarks.own_parts", options.repeats or 101]
     return run(command, folder, cores=1).strip()
 
 
@@ -194,8 +194,8 @@ def main():
     rows |= {"own": own_parts_row, "auto": auto_row}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(rows))
-    parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=1.5, help="the least that a turn lasts")
+    parser.add_argument("--repeats", type=int, help="in place of each workload's own number")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the least that a turn lasts")
     parser.add_argument("--release", default=RELEASE, help="a commit, or '' for none")
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="or '' for none")
     options = parser.parse_args()

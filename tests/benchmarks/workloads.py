@@ -12,6 +12,7 @@ class Workload:
     target: float | None  # as a ratio to the first peer. None: no slower than the release
     compiled_target: float | None = None
     cores: int = 1
+    repeats: int = 31  # fewer where one round takes seconds
     has_bare_loop: bool = False  # in bare.py
     float32_twin: str | None = None  # the workload that the release and the peers run in its place
 
@@ -84,6 +85,7 @@ WORKLOADS = {
         warm_up=4096,
         peers=("sb3",),
         target=None,
+        repeats=15,
     ),
     "pong": Workload(
         f"{PPO} env=PongNoFrameskip-v4 model.hidden=[512] model.vf_share_layers=true "
@@ -92,6 +94,7 @@ WORKLOADS = {
         warm_up=2048,
         peers=("sb3",),
         target=None,
+        repeats=7,
     ),
 }
 WORKLOADS["pong_bf16"] = replace(  # the target is for a CPU with AMX

@@ -1,4 +1,3 @@
-from functools import partial
 
 import pytest
 import torch
@@ -66,15 +65,14 @@ def gradient(x, keys):
 
 
 @pytest.mark.slow
-def test_a_whole_graph_is_called_directly_only_while_it_fits(monkeypatch):
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+def test_a_whole_graph_is_called_directly_only_while_it_fits():
     seen, fitted = set(), []
 
     def watch(dependencies):
         seen.update((one.name, one.value) for one in dependencies if type(one.value) is float)
         return [True] * len(dependencies)
 
-    whole = torch_private.WholeGraph(gradient, watch, {})
+    whole = torch_private.WholeGraph(gradient, watch, {}, "eager")
     for times in (2.0, 2.0, 3.0, 2.0, 3.0):
         arguments = {"x": torch.randn(3, requires_grad=True), "keys": {"times": times}}
         fitted.append(graph := whole.fitting(arguments))

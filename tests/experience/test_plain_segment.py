@@ -6,6 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rlrun.core.errors import RunError
+from rlrun.envs.pools import action_log
 from rlrun.envs.pools.segment import PlainSegment
 from rlrun.envs.spaces.checks import LOOKS
 from rlrun.experience import collector
@@ -74,7 +75,9 @@ def both_ways(monkeypatch):
         ("impala_softmax", Walk, {}),
     ],
 )
-def test_the_rollouts_and_the_saved_state_are_the_same(algo, env, settings, both_ways):
+def test_the_rollouts_and_the_saved_state_are_the_same(algo, env, settings, both_ways, monkeypatch):
+    monkeypatch.setattr(action_log, "MOST_STEPS", LOOKS + 149)  # the last rollout wraps round
+
     def play():
         workers = start(algo, env, {"seed": 3, **settings}).loop.workers
         rollouts, rows = [], 0
@@ -90,6 +93,15 @@ def test_the_rollouts_and_the_saved_state_are_the_same(algo, env, settings, both
     quick, usual = both_ways(play)
     assert any(events for *_, events in quick[0])
     np.testing.assert_equal(quick, usual)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_a_policys_own_way_of_choosing_is_kept(algo):
+    started = start(algo, Walk, {"algo.rollout_steps": LOOKS})
+    started.collect()
+    started.policy.choose = lambda outputs, obs, rng: (np.full((3, 1, 1), 2), np.zeros((3, 1)))
+    assert started.loop.workers._collectors[0].envs.is_plain()
+    assert (started.collect().action == 2).all()
 
 
 @pytest.mark.parametrize("fault", FAULTS)

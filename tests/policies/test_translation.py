@@ -1,5 +1,6 @@
 """Under `compile`, own layers act in NumPy only where that gives what calling them gives."""
 
+import copy
 import random
 
 import numpy as np
@@ -93,6 +94,15 @@ def test_side_effects_happen_once_in_each_step():
     encoder.count.zero_()
     started.collect()
     assert encoder.count == 6
+
+
+def test_a_copy_of_the_policy_acts_with_weights_of_its_own():
+    started, _ = acting("sums")
+    obs = started.collect().obs[0]
+    assert is_translated(started)
+    snapshot, before = copy.deepcopy(started.policy), started.policy.act(obs, None, None).log_prob
+    started.scramble()
+    np.testing.assert_allclose(snapshot.act(obs, None, None).log_prob, before, atol=1e-5)
 
 
 def test_agents_that_share_a_network_are_translated_with_their_ids():

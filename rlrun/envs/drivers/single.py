@@ -1,6 +1,6 @@
 """The driver of Gymnasium envs. Its `advance` is the hot path of most runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from math import hypot
 from operator import call
@@ -130,9 +130,15 @@ class GymnasiumDriver(SeparateEnvs):
         obs = fresh if next_obs is None else next_obs.with_rows(starting, fresh)
         return obs, reader.everyone, first
 
-    def plain_view(self) -> Array:
-        """The observations of `view`, as `Reader.plainly` gives them."""
-        return self.reader.plainly(self._observations, self._infos, ())
+    def plain_view(self, seen: Array, ended: Collection[int]) -> Array:
+        """The observations of `view`, from the last step's as `Reader.plainly` gave them."""
+        fresh = self.reader.plainly(self._observations, self._infos, ())
+        if len(ended) == len(seen):
+            return fresh
+        seen = seen.copy()
+        for index in ended:
+            seen[index] = fresh[index]
+        return seen
 
     def current(self, index: int) -> Any:
         return self._observations[index]

@@ -58,7 +58,7 @@ class PlainSegment:
         if ended:
             self._ends.append((row, ended, seen))
             self.events += pool.next_episodes(list(ended))
-            seen = driver.plain_view()
+            seen = driver.plain_view(seen, ended)
         self._obs[row + 1, :, 0] = seen
         return seen
 
