@@ -13,7 +13,8 @@ FETCH = "MiniGrid-Fetch-5x5-N2-v0"
 VIEW = Box(0, 1, (7, 7, 20), np.uint8)
 
 
-@pytest.mark.parametrize("task", [FETCH, "MiniGrid-PutNear-6x6-N2-v0", "BabyAI-MiniBossLevel-v0"])
+# PutNear has no version here, since MiniGrid has replaced v0 by v1.
+@pytest.mark.parametrize("task", [FETCH, "MiniGrid-PutNear-6x6-N2", "BabyAI-MiniBossLevel-v0"])
 def test_missions_that_differ_are_seen_to_differ(task):
     env = OneHotView(gymnasium.make(task))
     seen = set()
