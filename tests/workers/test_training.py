@@ -98,7 +98,9 @@ def test_two_ray_nodes_learn_a_users_env_and_survive_losing_one(
 def test_memory_works_in_worker_processes(workdir):
     """Only acting with memory earns a training return above 0."""
     memory = ["algo=ppo", "env=cue", "model=lstm", "total_steps=12000", "algo.lr=3e-3"]
-    result = rlrun.train([*memory, "algo.rollout_steps=32", "workers=process", *QUIET])
+    # Once the task is solved, standardised advantages are pure noise, and can undo the policy.
+    memory += ["algo.normalize_advantages=false", "algo.rollout_steps=32"]
+    result = rlrun.train([*memory, "workers=process", *QUIET])
     returns = logged(result, "episode/return")
     assert fmean(value for step, value in returns.items() if step > 10_000) > 0.9
     assert result.eval_return == 1
