@@ -66,18 +66,15 @@ class PlainSegment:
         pool, seen = self._pool, self._obs
         before, after = seen[:-1], seen[1:].copy()
         rows, envs = after.shape[:2]
-        terminated = np.zeros((rows, envs, 1), bool)
-        truncated, first = terminated.copy(), terminated.copy()
-        valid, first[0], pool.first = ~terminated, pool.first, pool.driver.reader.nobody
+        terminated, first = np.zeros((rows, envs, 1), bool), np.zeros((rows + 1, envs, 1), bool)
+        truncated, valid, first[0] = terminated.copy(), ~terminated, pool.first
         for row, ended, last in self._ends:
             after[row, :, 0] = last
-            if row + 1 == rows:
-                pool.first = pool.first.copy()
-            starts = first[row + 1] if row + 1 < rows else pool.first
             for index, is_terminated in ended.items():
-                (terminated if is_terminated else truncated)[row, index] = starts[index] = True
-        pool.obs = Obs(seen[-1].copy())
+                (terminated if is_terminated else truncated)[row, index] = True
+                first[row + 1, index] = True
+        pool.obs, pool.first = Obs(seen[-1].copy()), first[-1].copy()
         pool.actions.record_all(pool.clock - rows, action)
         reward = np.array(self._rewards, np.float32).reshape(rows, envs, 1)
-        flags = terminated, truncated, first, valid
+        flags = terminated, truncated, first[:-1], valid
         return Batch(Obs(before), Obs(after), action, log_prob, reward, *flags)
