@@ -48,7 +48,7 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, Network) and is_exactly(module, Network) and module.is_chain():
         yield from layers_in([module.encoder, module.hidden, getattr(module, "head", None)])
     elif is_exactly(module, Layers) or is_exactly(module, nn.Sequential):
-        layers = [x for layer in module for x in _layers(layer)]  # type: ignore[attr-defined]
+        layers = layers_in(module)  # type: ignore[arg-type]
         # Unknown layers may pass each other anything, so they stay together.
         yield from layers if all(map(is_known, layers)) else [module]
     else:

@@ -5,6 +5,7 @@ after it, for all rows at once, whatever does not depend on the step before.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,17 @@ from rlrun.policies import sampling
 Scores = Callable[[Array], Array]  # from observations `[B, D]` to `[B, actions]`
 
 
-class Choices:
+class Choices(ABC):
+    @abstractmethod
+    def act(self, seen: Array) -> Array:
+        """One action for each env's observation. Neither array needs an agent axis."""
+
+    @abstractmethod
+    def finish(self) -> tuple[Array, Array]:
+        """The batch's `action` and `log_prob`."""
+
+
+class StepwiseChoices(Choices):
     """For any policy."""
 
     def __init__(self, choose: Callable[[Obs], tuple[Array, Array]]) -> None:
@@ -23,14 +34,12 @@ class Choices:
         self._actions, self._log_probs = list[Array](), list[Array]()
 
     def act(self, seen: Array) -> Array:
-        """One action for each env's observation. Neither array needs an agent axis."""
         action, log_prob = self._choose(Obs(seen[:, None]))
         self._actions.append(action)
         self._log_probs.append(log_prob)
         return action
 
     def finish(self) -> tuple[Array, Array]:
-        """The batch's `action` and `log_prob`."""
         return np.array(self._actions), np.array(self._log_probs, np.float32)
 
 
@@ -39,7 +48,7 @@ class CategoricalChoices(Choices):
 
     def __init__(self, logits_of: Scores, noise: Array) -> None:
         self._logits_of, self._noise = logits_of, iter(noise)
-        self._actions, self._logits = [], list[Array]()
+        self._actions, self._logits = list[Array](), list[Array]()
 
     def act(self, seen: Array) -> Array:
         logits = self._logits_of(seen)
@@ -66,7 +75,7 @@ class EpsilonGreedyChoices(Choices):
         rng: np.random.Generator,
     ) -> None:
         self._values_of, self._epsilon, self._rng = values_of, epsilon, rng
-        self._actions, self._log_prob = [], np.empty(shape, np.float32)
+        self._actions, self._log_prob = list[Array](), np.empty(shape, np.float32)
         self._log_prob.fill(math.log(1 - epsilon + epsilon / options))
 
     def act(self, seen: Array) -> Array:

@@ -17,7 +17,7 @@ from rlrun.models.calling import ModelError
 from rlrun.models.model import Model, Output
 from rlrun.models.unmodified import overrides_nothing
 from rlrun.policies.acting import FastPath, Translate, as_array, head_outputs, whole_output
-from rlrun.policies.choices import Choices, Scores
+from rlrun.policies.choices import Choices, Scores, StepwiseChoices
 from rlrun.policies.sampling import Rng
 
 
@@ -52,9 +52,9 @@ class Policy(ABC):
         """`act` on flat observations with no memory, for as long as the model stays as it is."""
         is_usual = self._keeps(Policy.act) and not self.explores_by_features
         if not (is_usual and (chain := self._fast.chain(envs))):
-            return Choices(lambda obs: self.act(obs, None, rng)[:2])
+            return StepwiseChoices(lambda obs: self.act(obs, None, rng)[:2])
         choose, scores, run = self.choose, self.model.scores, chain.of_one_agent
-        return self._choices(lambda x: scores(run(x)), rows, envs, rng) or Choices(
+        return self._choices(lambda x: scores(run(x)), rows, envs, rng) or StepwiseChoices(
             lambda obs: choose(scores(chain.run(obs.leaves[0])), obs, rng)
         )
 
